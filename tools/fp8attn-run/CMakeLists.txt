@@ -12,4 +12,3 @@ add_fp8attn_library(FP8AttnRunTool
 
 add_executable(fp8attn-run fp8attn-run.cpp)
 target_link_libraries(fp8attn-run PRIVATE FP8AttnRunTool FP8AttnRuntime)
-set_target_properties(fp8attn-run PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
