@@ -188,6 +188,8 @@ Block::State Block::run() {
     if (polls >= kPollsPerTurn)
       return pausedState;
   }
+  if (tensorMemory.isAllocated())
+    fail("the block ends without a tcgen05.dealloc of its tensor memory");
   checkCopiesAwaited();
   while (!copies.empty())
     completeCopy(0);

@@ -71,9 +71,10 @@ public:
   const uint64_t number;
   const Dim3 position;
   SharedMemory shared;
+  TensorMemory tensorMemory;
   std::vector<Warp> warps;
   std::array<Rendezvous, kNamedBarriers> barriers;
-  std::array<Rendezvous, kMaxThreads / kWarpSize / kWarpgroupWarps> warpgroups;
+  std::array<Rendezvous, kMaxWarps / kWarpgroupWarps> warpgroups;
   std::map<uint32_t, Mbarrier> mbarriers;
   /// Registers for each lane that `setmaxnreg` has given up.
   uint32_t spareRegisters = 0;

@@ -12,13 +12,17 @@ add_fp8attn_library(FP8AttnSimulator
   Instructions/Float.cpp
   Instructions/Integer.cpp
   Instructions/Memory.cpp
+  Instructions/Tcgen05.cpp
+  Instructions/Tcgen05Mma.cpp
   Instructions/Wgmma.cpp
   Lexer.cpp
+  Matrix.cpp
   Parser.cpp
   SharedMemory.cpp
   Simulator.cpp
   TensorCore.cpp
   TensorMap.cpp
+  TensorMemory.cpp
   Warp.cpp
 
   LINK_LIBS

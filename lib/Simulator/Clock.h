@@ -1,8 +1,8 @@
 //===- Clock.h - What is known to have happened -----------------*- C++ -*-===//
 //
-// A vector clock: a count of events for each agent that touches shared memory.
-// Synchronisation passes clocks on, so a warp's clock covers an access exactly
-// if the program orders the access before the warp's next instruction.
+// A vector clock: a count of events for each agent that touches shared or
+// tensor memory. Synchronisation passes clocks on, so a warp's clock covers an
+// access exactly if the program orders it before the warp's next instruction.
 //
 //===----------------------------------------------------------------------===//
 
@@ -25,8 +25,15 @@ enum Agent : uint32_t {
   kBulkStoreAgents = 96,
   /// A warpgroup's products.
   kWgmmaAgents = 128,
+  /// A warp's `tcgen05.mma` and `tcgen05.cp`.
+  kProductAgents = 136,
+  /// The same, as far as they have been issued.
+  kIssueAgents = 168,
+  /// A warp's `tcgen05.ld` and `tcgen05.st`.
+  kTensorLoadAgents = 200,
+  kTensorStoreAgents = 232,
   /// The bulk loads that complete on one mbarrier; events are its phases.
-  kMbarrierAgents = 136,
+  kMbarrierAgents = 264,
 };
 
 /// The `time`th event of an agent. Time 0 precedes everything.

@@ -26,6 +26,8 @@ static const InstructionSet &getInstructionSet() {
     addFloatInstructions(set);
     addIntegerInstructions(set);
     addMemoryInstructions(set);
+    addTcgen05Instructions(set);
+    addTcgen05MmaInstructions(set);
     addWgmmaInstructions(set);
     return set;
   }();
@@ -60,7 +62,8 @@ std::optional<Type> Type::parse(StringRef name) {
 runtime::Status Decoder::decode() {
   const InstructionSet &set = getInstructionSet();
   std::optional<Type> last = Type::parse(statement.opcode.rsplit('.').second);
-  bool floating = last && last->kind == Type::Float;
+  bool floating = (last && last->kind == Type::Float) ||
+                  statement.opcode.ends_with(".f32x2");
 
   void (*decodeRest)(Decoder &) = nullptr;
   for (StringRef name = statement.opcode;;) {
@@ -79,6 +82,10 @@ runtime::Status Decoder::decode() {
   instruction.text = statement.text;
   if (statement.guard)
     instruction.guard = predicate(*statement.guard);
+  if (statement.opcode.starts_with("wgmma."))
+    requireTarget(Target::Sm90a);
+  else if (statement.opcode.starts_with("tcgen05."))
+    requireTarget(Target::Sm100a);
   decodeRest(*this);
   if (!modifiers.empty())
     fail("unsupported modifier '." + modifiers.front() + "'");
@@ -93,6 +100,16 @@ runtime::Status Decoder::decode() {
 void Decoder::fail(const Twine &message) {
   if (error.empty())
     error = ("'" + statement.opcode + "': " + message).str();
+}
+
+void Decoder::requireTarget(Target target) {
+  if (kernel.target != target)
+    fail("this needs " + getName(target) + ", but the device is " +
+         getName(kernel.target));
+}
+
+bool Decoder::has(StringRef modifier) const {
+  return llvm::is_contained(modifiers, modifier);
 }
 
 bool Decoder::take(StringRef modifier) {

@@ -67,9 +67,11 @@ public:
   /// Appends the instruction to the kernel.
   runtime::Status decode();
   void fail(const llvm::Twine &message);
+  void requireTarget(Target target);
 
   // Modifiers, without their dots.
 
+  bool has(llvm::StringRef modifier) const;
   bool take(llvm::StringRef modifier);
   /// Takes all that are present, and returns whether any was.
   bool takeAny(llvm::ArrayRef<llvm::StringRef> candidates);
@@ -183,6 +185,8 @@ void addCopyInstructions(InstructionSet &set);
 void addFloatInstructions(InstructionSet &set);
 void addIntegerInstructions(InstructionSet &set);
 void addMemoryInstructions(InstructionSet &set);
+void addTcgen05Instructions(InstructionSet &set);
+void addTcgen05MmaInstructions(InstructionSet &set);
 void addWgmmaInstructions(InstructionSet &set);
 
 } // namespace fp8attn::sim

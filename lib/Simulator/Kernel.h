@@ -17,9 +17,16 @@ namespace fp8attn::sim {
 
 struct Warp;
 
+enum class Target { Sm90a, Sm100a };
+
+inline llvm::StringRef getName(Target target) {
+  return target == Target::Sm90a ? "sm_90a" : "sm_100a";
+}
+
 constexpr unsigned kWarpSize = 32;
 constexpr unsigned kWarpgroupWarps = 4;
 constexpr unsigned kMaxThreads = 1024;
+constexpr unsigned kMaxWarps = kMaxThreads / kWarpSize;
 /// The driver keeps the first kilobyte of shared memory.
 constexpr uint32_t kSharedBase = 1024;
 constexpr uint32_t kMaxSharedBytes = 227 * 1024;
@@ -99,6 +106,7 @@ struct Kernel {
   };
 
   llvm::StringRef name;
+  Target target = Target::Sm90a;
   std::vector<Instruction> instructions;
 
   uint32_t slots = 0;

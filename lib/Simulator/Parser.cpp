@@ -67,7 +67,7 @@ struct Variable {
 /// After the first error the parser stops at the next loop that tests `more`.
 class Parser {
 public:
-  Parser(StringRef ptx, StringRef target) : lexer(ptx), target(target) {}
+  Parser(StringRef ptx, Target target) : lexer(ptx), target(target) {}
 
   runtime::Status parseModule(std::vector<Kernel> &kernels);
 
@@ -93,7 +93,7 @@ private:
   void resolve(Operand &operand, unsigned from, unsigned line);
 
   Lexer lexer;
-  StringRef target;
+  Target target;
   std::string error;
   std::vector<Variable> moduleShared;
 
@@ -357,6 +357,7 @@ void Parser::resolve(Operand &operand, unsigned from, unsigned line) {
 
 void Parser::parseKernel() {
   kernel = Kernel();
+  kernel.target = target;
   kernelShared = moduleShared;
   scopes.assign(1, Scope());
   statements.clear();
@@ -403,9 +404,9 @@ runtime::Status Parser::parseModule(std::vector<Kernel> &kernels) {
       lexer.next();
     } else if (lexer.consume(".target")) {
       // Code for sm_90 also runs on sm_90a.
-      if (lexer.peek() != target && lexer.peek() != target.rtrim('a'))
-        fail("the code is for " + lexer.peek() + ", but the device is " +
-             target);
+      StringRef name = getName(target);
+      if (lexer.peek() != name && lexer.peek() != name.rtrim('a'))
+        fail("the code is for " + lexer.peek() + ", but the device is " + name);
       lexer.skipLine();
     } else if (lexer.consume(".section")) {
       while (more() && lexer.next() != "}")
@@ -424,7 +425,7 @@ runtime::Status Parser::parseModule(std::vector<Kernel> &kernels) {
                        : runtime::Status::failure(error);
 }
 
-runtime::Status sim::parsePTX(StringRef ptx, StringRef target,
+runtime::Status sim::parsePTX(StringRef ptx, Target target,
                               std::vector<Kernel> &kernels) {
   return Parser(ptx, target).parseModule(kernels);
 }

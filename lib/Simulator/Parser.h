@@ -44,7 +44,7 @@ struct Statement {
 
 /// Parses and decodes every kernel. They refer to `ptx`, which must outlive
 /// them and be written for `target`.
-runtime::Status parsePTX(llvm::StringRef ptx, llvm::StringRef target,
+runtime::Status parsePTX(llvm::StringRef ptx, Target target,
                          std::vector<Kernel> &kernels);
 
 } // namespace fp8attn::sim

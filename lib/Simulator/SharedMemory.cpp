@@ -13,6 +13,9 @@ static bool isPlainCopy(const Event &event) {
 static std::string describeAgent(uint32_t agent) {
   if (agent >= kMbarrierAgents)
     return "the bulk load";
+  if (agent >= kProductAgents)
+    return llvm::formatv("warp {0}'s tcgen05.mma or cp",
+                         agent - kProductAgents);
   if (agent >= kWgmmaAgents)
     return llvm::formatv("warpgroup {0}'s wgmma", agent - kWgmmaAgents);
   if (agent >= kBulkStoreAgents)

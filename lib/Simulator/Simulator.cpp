@@ -28,8 +28,8 @@ public:
   SimulatedModule(std::string_view ptx, Options options)
       : ptx(ptx), options(std::move(options)) {}
 
-  Status load(std::span<const std::string> names) {
-    if (Status status = parsePTX(ptx, options.target, kernels); status.failed())
+  Status load(Target target, std::span<const std::string> names) {
+    if (Status status = parsePTX(ptx, target, kernels); status.failed())
       return status;
     for (const std::string &name : names) {
       auto found = llvm::find_if(
@@ -54,7 +54,8 @@ private:
 
 class SimulatedDevice final : public runtime::Device {
 public:
-  explicit SimulatedDevice(Options options) : options(std::move(options)) {}
+  SimulatedDevice(Target target, Options options)
+      : target(target), options(std::move(options)) {}
 
   std::string getName() const override { return "simulated " + options.target; }
   std::string getTarget() const override { return options.target; }
@@ -66,7 +67,7 @@ public:
               std::span<const std::string> kernels,
               std::unique_ptr<runtime::Module> &module) override {
     auto loaded = std::make_unique<SimulatedModule>(ptx, options);
-    Status status = loaded->load(kernels);
+    Status status = loaded->load(target, kernels);
     if (!status.failed())
       module = std::move(loaded);
     return attribute(status);
@@ -105,6 +106,7 @@ private:
   /// As the driver's allocations.
   static constexpr std::align_val_t kAlignment{256};
 
+  const Target target;
   const Options options;
 };
 
@@ -112,12 +114,14 @@ private:
 
 Status sim::createDevice(const Options &options,
                          std::unique_ptr<runtime::Device> &device) {
-  if (options.target != "sm_90a")
+  Target target = options.target == getName(Target::Sm100a) ? Target::Sm100a
+                                                            : Target::Sm90a;
+  if (options.target != getName(target))
     return attribute(Status::failure("cannot simulate '" + options.target +
-                                     "'; the only target is sm_90a"));
+                                     "'; the targets are sm_90a and sm_100a"));
   if (options.multiprocessors == 0)
     return attribute(
         Status::failure("there must be at least one multiprocessor"));
-  device = std::make_unique<SimulatedDevice>(options);
+  device = std::make_unique<SimulatedDevice>(target, options);
   return Status::success();
 }

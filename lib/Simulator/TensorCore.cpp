@@ -42,26 +42,32 @@ std::span<const Factor> sim::getFactors(const FloatFormat &format) {
   return &format == &kF16 ? tabulate<kF16>() : tabulate<kBF16>();
 }
 
-/// `Real` holds any product exactly, and `Sum` the sum of the aligned terms.
-/// Each loop over the rows becomes a few vector instructions.
-template <typename Real, typename Sum, int TermBits, int F32Bits>
+/// `Real` holds any product exactly. Each loop over the rows becomes a few
+/// vector instructions.
+template <typename Real, int TermBits, int F32Bits>
 LLVM_ATTRIBUTE_ALWAYS_INLINE static void
-accumulateAs(const LeftOperand &a, const Factor *b, const FloatFormat &result,
-             Column<float> &d) {
+accumulateAs(const LeftOperand &a, const Factor *b, int16_t columnScale,
+             const FloatFormat &result, Column<float> &d) {
   const int minExponent = result.minExponent;
-  constexpr int kMaxFiniteExponent = 2 * 127;
+  constexpr int kMaxFiniteExponent = 4 * 127;
+  // An aligned product is below 4 * 2^25, so this many fit in 32 bits.
+  constexpr unsigned kRun = 16;
 
   Column<int16_t> top;
-  for (unsigned row = 0; row < kProductRows; ++row) {
-    int exponent = int(llvm::bit_cast<uint32_t>(d[row]) >> 23 & 0xFF) - 127;
-    top[row] = exponent == 128 ? Factor::kNonFiniteExponent
-               : d[row] == 0   ? kF32.minExponent
-                               : std::max(exponent, minExponent);
-  }
+  top.fill(2 * Factor::kZeroExponent);
   for (unsigned k = 0; k < a.depth; ++k)
     for (unsigned row = 0; row < kProductRows; ++row)
       top[row] =
           std::max(top[row], int16_t(a.exponents[k][row] + b[k].exponent));
+  Column<int16_t> shift;
+  for (unsigned row = 0; row < kProductRows; ++row) {
+    shift[row] = int16_t(a.scales[row] + columnScale);
+    int exponent = int(llvm::bit_cast<uint32_t>(d[row]) >> 23 & 0xFF) - 127;
+    top[row] = std::max(top[row] + shift[row],
+                        exponent == 128 ? Factor::kNonFiniteExponent
+                        : d[row] == 0   ? kF32.minExponent
+                                        : std::max(exponent, minExponent));
+  }
 
   // Infinities and NaNs follow IEEE 754. The loops below compute garbage for
   // their rows, which is dropped.
@@ -72,29 +78,37 @@ accumulateAs(const LeftOperand &a, const Factor *b, const FloatFormat &result,
        ++row) {
     if (top[row] <= kMaxFiniteExponent)
       continue;
-    double sum = d[row];
+    double sum = 0;
     for (unsigned k = 0; k < a.depth; ++k)
       sum += double(a.values[k][row]) * b[k].value;
-    d[row] = llvm::bit_cast<float>(kF32.encode(sum));
+    sum *= shift[row] > kMaxFiniteExponent
+               ? std::numeric_limits<double>::quiet_NaN()
+               : powerOfTwo(shift[row]);
+    d[row] = llvm::bit_cast<float>(kF32.encode(sum + d[row]));
   }
 
   Column<Real> scale;
-  Column<Sum> sum;
+  Column<double> sum;
   for (unsigned row = 0; row < kProductRows; ++row) {
-    double exact = powerOfTwo(TermBits - top[row]);
-    sum[row] = int32_t(d[row] * exact);
+    sum[row] = int32_t(d[row] * powerOfTwo(TermBits - top[row]));
     // The scale exceeds a float only if every FP8 product is zero.
-    scale[row] = std::min<double>(exact, std::numeric_limits<Real>::max());
+    scale[row] = std::min<double>(powerOfTwo(TermBits - top[row] + shift[row]),
+                                  std::numeric_limits<Real>::max());
   }
-  for (unsigned k = 0; k < a.depth; ++k)
+  for (unsigned first = 0; first < a.depth; first += kRun) {
+    Column<uint32_t> run = {};
+    for (unsigned k = first; k < first + kRun; ++k)
+      for (unsigned row = 0; row < kProductRows; ++row)
+        run[row] +=
+            int32_t(Real(a.values[k][row]) * Real(b[k].value) * scale[row]);
     for (unsigned row = 0; row < kProductRows; ++row)
-      sum[row] +=
-          int32_t(Real(a.values[k][row]) * Real(b[k].value) * scale[row]);
+      sum[row] += int32_t(run[row]);
+  }
 
   const bool rounds = &result == &kF16;
   const int fractionBits = rounds ? kF16.fractionBits : F32Bits;
   for (unsigned row = 0; row < kProductRows; ++row) {
-    double total = double(sum[row]) * powerOfTwo(top[row] - TermBits);
+    double total = sum[row] * powerOfTwo(top[row] - TermBits);
     int unit = std::max(exponentOf(total), minExponent) - fractionBits;
     double units = total * powerOfTwo(-unit);
     double kept =
@@ -104,15 +118,19 @@ accumulateAs(const LeftOperand &a, const Factor *b, const FloatFormat &result,
 }
 
 FOR_EACH_VECTOR_WIDTH
-static void accumulateClones(const LeftOperand &a, const Factor *b,
+static void accumulateClones(Target target, const LeftOperand &a,
+                             const Factor *b, int16_t scale,
                              const FloatFormat &result, Column<float> &d) {
-  if (a.depth == kDepthBytes)
-    accumulateAs<float, int32_t, 13, 13>(a, b, result, d);
+  if (a.depth != kDepthBytes)
+    accumulateAs<double, 25, 23>(a, b, scale, result, d);
+  else if (target == Target::Sm90a)
+    accumulateAs<float, 13, 13>(a, b, scale, result, d);
   else
-    accumulateAs<double, double, 25, 23>(a, b, result, d);
+    accumulateAs<float, 25, 23>(a, b, scale, result, d);
 }
 
-void sim::accumulate(const LeftOperand &a, const Factor *b,
-                     const FloatFormat &result, Column<float> &d) {
-  accumulateClones(a, b, result, d);
+void sim::accumulate(Target target, const LeftOperand &a, const Factor *b,
+                     int16_t scale, const FloatFormat &result,
+                     Column<float> &d) {
+  accumulateClones(target, a, b, scale, result, d);
 }

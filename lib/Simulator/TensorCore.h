@@ -11,6 +11,7 @@
 #define FP8ATTN_LIB_SIMULATOR_TENSORCORE_H
 
 #include "FloatFormat.h"
+#include "Kernel.h"
 
 #include <array>
 #include <span>
@@ -43,14 +44,16 @@ struct LeftOperand {
   unsigned depth;
   alignas(64) std::array<Column<float>, kDepthBytes> values;
   alignas(64) std::array<Column<int16_t>, kDepthBytes> exponents;
+  /// The exponent of each row's block scale; `kNonFiniteExponent` for NaN.
+  alignas(64) Column<int16_t> scales = {};
 };
 
-/// `d += a * b` for one column `b`, as Hopper computes it. The terms keep 13
-/// fraction bits for FP8 factors and 25 for 16-bit ones. An f32 `result` is
-/// truncated to 13 or 23; an f16 one is rounded to nearest, and overflows when
-/// the caller encodes it.
-void accumulate(const LeftOperand &a, const Factor *b,
-                const FloatFormat &result, Column<float> &d);
+/// `d += a * b` for one column `b`, whose block scale has the exponent `scale`.
+/// The terms keep 25 fraction bits and an f32 `result` is truncated to 23, but
+/// with FP8 factors on sm_90a both keep 13. An f16 `result` is rounded to
+/// nearest, and overflows when the caller encodes it.
+void accumulate(Target target, const LeftOperand &a, const Factor *b,
+                int16_t scale, const FloatFormat &result, Column<float> &d);
 
 } // namespace fp8attn::sim
 

@@ -4,6 +4,7 @@
 #define FP8ATTN_LIB_SIMULATOR_WARP_H
 
 #include "Clock.h"
+#include "TensorMemory.h"
 
 #include "llvm/ADT/Twine.h"
 
@@ -112,6 +113,7 @@ struct Warp {
   /// For each committed group of products, what its completion implies.
   std::vector<Clock> productGroups;
   RegisterLocks locks;
+  TensorOrder tensor;
   /// Registers for each thread, as `setmaxnreg` changes them.
   uint32_t registerQuota;
 

@@ -36,10 +36,14 @@ extern "C" const char *runKernel(const char *ptx, const char *name,
                                  void **parameters, uint32_t parameterCount,
                                  const runtime::MemoryRange *memory,
                                  uint32_t memoryCount,
-                                 sim::Completion completion, uint32_t seed) {
+                                 sim::Completion completion, uint32_t seed,
+                                 const char *target, sim::Ordering ordering) {
   std::unique_ptr<runtime::Device> device;
-  if (Status status =
-          sim::createDevice({.completion = completion, .seed = seed}, device);
+  if (Status status = sim::createDevice({.target = target,
+                                         .completion = completion,
+                                         .seed = seed,
+                                         .ordering = ordering},
+                                        device);
       status.failed())
     return toMessage(status);
   std::unique_ptr<runtime::Module> module;

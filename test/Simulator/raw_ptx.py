@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 COMPLETIONS = ("early", "late", "random")
+ORDERINGS = ("strict", "in order")
 
 _library = ctypes.CDLL(str(Path(__file__).parents[2] / "build/lib/libFP8AttnRawPTX.so"))
 _library.encodeTensorMap.restype = _library.runKernel.restype = ctypes.c_char_p
@@ -44,8 +45,19 @@ class TensorMap:
         _check(_library.encodeTensorMap(ctypes.byref(spec), self.encoded.ctypes))
 
 
-def run(ptx, *arguments, grid=(1,), threads=32, shared=0, completion="random", seed=0):
+def run(
+    ptx,
+    *arguments,
+    grid=(1,),
+    threads=32,
+    shared=0,
+    completion="random",
+    seed=0,
+    target=None,
+    ordering="strict",
+):
     """Launches the first kernel. Arguments are arrays, tensor maps and numpy scalars."""
+    target = target or ("sm_100a" if ".target sm_100a" in ptx else "sm_90a")
     values, buffers = [], []
     for argument in arguments:
         if isinstance(argument, TensorMap):
@@ -72,11 +84,13 @@ def run(ptx, *arguments, grid=(1,), threads=32, shared=0, completion="random", s
             len(memory),
             COMPLETIONS.index(completion),
             seed,
+            target.encode(),
+            ORDERINGS.index(ordering),
         )
     )
 
 
-def kernel(body, pointers=(), maps=()):
+def kernel(body, pointers=(), maps=(), target="sm_90a"):
     """Wraps `body` in a kernel that takes the tensor maps and then the pointers.
 
     Each parameter's generic address is in the register of its name, %t is the thread's index and
@@ -87,7 +101,7 @@ def kernel(body, pointers=(), maps=()):
     setup = [f".reg .b64 %{name}; cvta.param.u64 %{name}, {name};" for name in maps]
     setup += [f".reg .b64 %{name}; ld.param.u64 %{name}, [{name}];" for name in pointers]
     return f""".version 8.8
-.target sm_90a
+.target {target}
 .address_size 64
 .extern .shared .align 1024 .b8 smem[];
 .visible .entry test({", ".join(parameters)})

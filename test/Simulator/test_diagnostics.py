@@ -183,7 +183,11 @@ def test_faulty_instruction(body, message):
 @pytest.mark.parametrize(
     ("edit", "options", "message"),
     [
-        (("sm_90a", "sm_100a"), {}, "the code is for sm_100a, but the device is sm_90a"),
+        (
+            ("sm_90a", "sm_100a"),
+            {"target": "sm_90a"},
+            "the code is for sm_100a, but the device is sm_90a",
+        ),
         (("()", "(.param .u32 x)"), {}, "it has 1 parameters, not 0"),
         (("()", "() .reqntid 128"), {}, "it requires 128 threads, not 32"),
         (("", ""), {"threads": 2048}, "1 to 1024 threads, not 2048"),

@@ -13,7 +13,7 @@ from raw_ptx import kernel, run
 NAN = 0x7FFFFFFF
 
 
-def evaluate(code, result_bits, *operands):
+def evaluate(code, result_bits, *operands, target="sm_90a"):
     """Runs `code` once for each element. Its result is d, and its operands are a, b, c and e."""
     operands = [np.ascontiguousarray(x) for x in operands]
     count = len(operands[0])
@@ -30,7 +30,7 @@ def evaluate(code, result_bits, *operands):
         body += f".reg .b{bits} {name}; {address(name + 's', x)} ld.global.b{bits} {name}, [%d0];"
     body += f".reg .b{result_bits} d;\n{code};\n"
     body += f"{address('ds', result)} st.global.b{result_bits} [%d0], d;"
-    ptx = kernel(body, [name + "s" for name in "d" + names])
+    ptx = kernel(body, [name + "s" for name in "d" + names], target=target)
     run(ptx, result, *operands, grid=(-(-count // 256),), threads=256)
     return result
 

@@ -1,18 +1,15 @@
 """PTX that another compiler generated, and whose layouts were therefore checked on hardware."""
 
-import re
-
 import numpy as np
 import pytest
 import torch
 import triton
 import triton.language as tl
-from raw_ptx import COMPLETIONS, SimulatorError, TensorMap, run
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from raw_ptx import COMPLETIONS, SimulatorError, TensorMap
+from triton_ptx import TYPES, codes, compile_for, launch, replace
 
 M, N, K, TILE = 256, 128, 512, 128
-TYPES = {"fp8e4nv": torch.float8_e4m3fn, "fp16": torch.float16, "bf16": torch.bfloat16}
+GRID = M // TILE, N // TILE
 
 
 @triton.jit
@@ -42,41 +39,17 @@ def descriptor_matmul(a, b, c, depth, tile: tl.constexpr, step: tl.constexpr, fo
     c.store([row, column], total)
 
 
-@pytest.fixture(autouse=True)
-def private_cache(monkeypatch, tmp_path):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-
-
-def compile_for_hopper(function, types, constants, **options):
-    signature = dict(zip(function.arg_names, types + ["constexpr"] * len(constants), strict=True))
-    aligned = {(i,): [["tt.divisibility", 16]] for i, t in enumerate(types) if "<" not in t}
-    source = ASTSource(function, signature, constants, aligned)
-    compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
-    assert "wgmma.mma_async" in compiled.asm["ptx"]
-    return compiled
-
-
-def launch(compiled, *arguments, edit=lambda ptx: ptx, **options):
-    scratch = np.uint64(0), np.uint64(0)
-    threads, shared = 32 * compiled.metadata.num_warps, compiled.metadata.shared
-    options |= {"grid": (M // TILE, N // TILE), "threads": threads, "shared": shared}
-    run(edit(compiled.asm["ptx"]), *arguments, *scratch, **options)
-
-
-def codes(x):
-    return x.contiguous().view(torch.uint8).numpy().view(f"u{x.itemsize}")
-
-
-def test_fp8_matmul_through_pointers():
+@pytest.mark.parametrize(("chip", "least", "most"), [(90, 1e-5, 2e-3), (100, 1e-9, 1e-6)])
+def test_fp8_matmul_through_pointers(chip, least, most):
     torch.manual_seed(0)
     a, b = (torch.randn(rows, K).to(torch.float8_e4m3fn) for rows in (M, N))
     types = ["*fp8e4nv", "*fp8e4nv", "*fp32", "i32"]
-    compiled = compile_for_hopper(pointer_matmul, types, {"width": N, "tile": TILE})
+    compiled = compile_for(chip, pointer_matmul, types, {"width": N, "tile": TILE})
     c = np.zeros((M, N), np.float32)
-    launch(compiled, codes(a), codes(b), c, np.int32(K))
+    launch(compiled, codes(a), codes(b), c, np.int32(K), grid=GRID)
     exact = (a.double() @ b.double().T).numpy()
-    # The narrow accumulator shows, but only just.
-    assert 1e-5 < np.linalg.norm(c - exact) / np.linalg.norm(exact) < 2e-3
+    # Hopper's narrow accumulator shows, but only just.
+    assert least < np.linalg.norm(c - exact) / np.linalg.norm(exact) < most
 
 
 def descriptor(array, box):
@@ -87,10 +60,10 @@ def descriptor(array, box):
     return tensor_map, *map(np.int32, array.shape), *strides
 
 
-def is_exact(name, step, form, **options):
+def is_exact(name, step, form, chip=90, **options):
     """Whether a product of small integers is right. Ragged shapes make the maps pad and clip."""
     torch.manual_seed(0)
-    a, b = (torch.randint(-4, 5, (rows - 8, K - 16)).float() for rows in (M, N))
+    a, b = (torch.randint(-4, 5, (rows - 16, K - 16)).float() for rows in (M, N))
     expected = (a @ b.T).numpy() * (2 if form == "registers" else 1)
     box = (step, TILE) if form == "transposed" else (TILE, step)
     operands = [codes((x.T if form == "transposed" else x).to(TYPES[name])) for x in (a, b)]
@@ -98,12 +71,12 @@ def is_exact(name, step, form, **options):
     constants = {"tile": TILE, "step": step, "form": form}
     # When it pipelines a register operand, Triton 3.6 overwrites it in flight.
     stages = 1 if form == "registers" else 3
-    compiled = compile_for_hopper(
-        descriptor_matmul, types, constants, num_warps=8, num_stages=stages
+    compiled = compile_for(
+        chip, descriptor_matmul, types, constants, num_warps=8, num_stages=stages
     )
     c = np.zeros_like(expected)
     inputs = (*descriptor(operands[0], box), *descriptor(operands[1], box))
-    launch(compiled, *inputs, *descriptor(c, (TILE, TILE)), np.int32(K), **options)
+    launch(compiled, *inputs, *descriptor(c, (TILE, TILE)), np.int32(K), grid=GRID, **options)
     return np.array_equal(c, expected)
 
 
@@ -118,18 +91,15 @@ def is_exact(name, step, form, **options):
         ("bf16", 32, "transposed"),
     ],
 )
-def test_matmul_through_tensor_maps(name, step, form):
+@pytest.mark.parametrize("chip", [90, 100])
+def test_matmul_through_tensor_maps(chip, name, step, form):
     for completion in COMPLETIONS:
-        assert is_exact(name, step, form, completion=completion)
+        assert is_exact(name, step, form, chip, completion=completion)
 
 
-def replace(pattern, replacement):
-    def edit(ptx):
-        ptx, count = re.subn(pattern, replacement, ptx)
-        assert count
-        return ptx
-
-    return edit
+def test_blackwell_transposes_fp8():
+    for completion in COMPLETIONS:
+        assert is_exact("fp8e4nv", 128, "transposed", 100, completion=completion)
 
 
 @pytest.mark.parametrize(

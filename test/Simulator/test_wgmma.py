@@ -65,11 +65,15 @@ def truncate(x, top, bits):
     return math.trunc(Fraction(x) / unit) * unit
 
 
-def model(a, b, c, dtype=torch.float32):
-    """One output, as MMA-Sim (arXiv 2511.10909) describes it."""
-    term_bits, result_bits = (13, 13) if a.itemsize == 1 else (25, 23)
+def model(a, b, c, dtype=torch.float32, scale=None):
+    """One output, as MMA-Sim (arXiv 2511.10909) describes it.
+
+    On Blackwell, `scale` is the exponent of the product of the block scales.
+    """
+    term_bits, result_bits = (13, 13) if a.itemsize == 1 and scale is None else (25, 23)
+    scale = scale or 0
     terms = [(c, exponent(c, dtype if c else torch.float32))] + [
-        (x * y, exponent(x, a.dtype) + exponent(y, b.dtype))
+        (x * y * 2.0**scale, exponent(x, a.dtype) + exponent(y, b.dtype) + scale)
         for x, y in zip(a.tolist(), b.tolist(), strict=True)
         if x * y
     ]

@@ -16,7 +16,7 @@
 
 namespace fp8attn::sim {
 
-/// When bulk copies take effect.
+/// When bulk copies take effect, and `tcgen05.commit` arrives.
 enum class Completion {
   /// As they are issued.
   Early,
@@ -26,12 +26,23 @@ enum class Completion {
   Random,
 };
 
+/// What orders the instructions that use tensor memory.
+enum class Ordering {
+  /// Only what the ISA promises.
+  Strict,
+  /// What other compilers' kernels assume too: the `tcgen05` fences are
+  /// implied, and all products and copies execute in the order of their issue.
+  InOrder,
+};
+
 struct Options {
+  /// sm_90a or sm_100a.
   std::string target = "sm_90a";
   /// Few, so that the loop of a persistent kernel iterates on small inputs.
   unsigned multiprocessors = 4;
   Completion completion = Completion::Random;
   uint64_t seed = 0;
+  Ordering ordering = Ordering::Strict;
 };
 
 /// Device addresses are host addresses, and a kernel may touch only those in

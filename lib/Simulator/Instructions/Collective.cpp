@@ -105,6 +105,34 @@ static void decodeRedux(Decoder &d) {
   });
 }
 
+/// -0 is below +0. A NaN loses, unless `.NaN` makes it win.
+static void decodeFloatRedux(Decoder &d) {
+  d.requireTarget(Target::Sm100a);
+  d.require("f32");
+  bool maximum = d.requireOneOf<bool>({{"min", false}, {"max", true}});
+  bool magnitudes = d.take("abs"), propagate = d.take("NaN");
+  Register result = d.result(d.next()), value = d.source(d.next());
+  Register members = takeMembers(d);
+  d.define([=](Warp &warp, Mask active) {
+    Lanes<float> inputs = warp.read<float>(value);
+    Lanes<uint32_t> values = {};
+    for (unsigned lane : LanesOf{active}) {
+      float total = std::numeric_limits<float>::quiet_NaN();
+      bool anyNaN = false;
+      for (unsigned other : LanesOf{warp.readLane(members, lane) & active}) {
+        float x = magnitudes ? std::abs(inputs[other]) : inputs[other];
+        bool below = total == x ? std::signbit(total) : total < x;
+        anyNaN |= std::isnan(x);
+        if (!std::isnan(x) && (std::isnan(total) || below == maximum))
+          total = x;
+      }
+      values[lane] = anyNaN && propagate ? 0x7FFFFFFF : kF32.encode(total);
+    }
+    warp.write(result, values, active);
+    return Step::Done;
+  });
+}
+
 static void decodeElect(Decoder &d) {
   llvm::ArrayRef<Operand> results = d.nextList(2);
   Register leader = d.result(results.front()),
@@ -141,6 +169,7 @@ void sim::addCollectiveInstructions(InstructionSet &set) {
   set.general["shfl.sync"] = decodeShfl;
   set.general["vote.sync"] = decodeVote;
   set.general["redux.sync"] = decodeRedux;
+  set.floating["redux.sync"] = decodeFloatRedux;
   set.general["elect.sync"] = decodeElect;
   set.general["activemask"] = decodeActivemask;
   set.general["bar.warp.sync"] = decodeWarpSync;

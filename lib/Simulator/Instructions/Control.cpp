@@ -69,6 +69,20 @@ static void decodeMov(Decoder &d) {
       warp.write(to, warp.read<uint32_t>(from), active);
       return Step::Done;
     });
+  // Pairs of f32 are packed and unpacked all the time.
+  if (bits == 64 && resultBits >= 32 && sourceBits >= 32) {
+    auto getWords = [](llvm::ArrayRef<Register> parts) {
+      return std::array{Register{parts.front().slot},
+                        Register{parts.back().slot + parts.back().wide}};
+    };
+    return d.define(
+        [to = getWords(to), from = getWords(from)](Warp &warp, Mask active) {
+          Lanes<uint32_t> high = warp.read<uint32_t>(from[1]);
+          warp.write(to[0], warp.read<uint32_t>(from[0]), active);
+          warp.write(to[1], high, active);
+          return Step::Done;
+        });
+  }
   d.define([=](Warp &warp, Mask active) {
     Lanes<uint64_t> whole = {};
     for (auto [index, part] : llvm::enumerate(from))

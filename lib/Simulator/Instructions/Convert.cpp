@@ -123,7 +123,45 @@ static void defineConversion(Decoder &d, const Conversion &conversion) {
   });
 }
 
+/// The code of a power of two near the magnitude of an f32.
+static uint32_t encodeUE8M0(uint32_t bits, bool up, bool saturate) {
+  constexpr uint32_t kInfinity = 0x7F800000, kLeast = 0x00400000;
+  uint32_t magnitude = bits & 0x7FFFFFFF;
+  if (magnitude > kInfinity)
+    return 0xFF;
+  uint32_t code =
+      (magnitude >> 23) + (up && magnitude > kLeast && magnitude << 9);
+  return std::min(code, saturate ? 0xFEU : 0xFFU);
+}
+
+static void decodeUE8M0(Decoder &d) {
+  d.requireTarget(Target::Sm100a);
+  d.require("ue8m0x2");
+  if (d.take("rn")) {
+    d.require("bf16x2");
+    return d.map<uint32_t, uint32_t>([](uint32_t codes) {
+      auto widen = [](uint8_t code) -> uint32_t {
+        return code == 0xFF ? 0x7FFF : code ? code << 7 : 0x40;
+      };
+      return widen(codes >> 8) << 16 | widen(codes);
+    });
+  }
+  bool up = d.requireOneOf<bool>({{"rz", false}, {"rp", true}});
+  auto narrow = [up, saturate = d.take("satfinite")](uint32_t high,
+                                                     uint32_t low) {
+    return encodeUE8M0(high, up, saturate) << 8 |
+           encodeUE8M0(low, up, saturate);
+  };
+  if (d.take("bf16x2"))
+    return d.map<uint32_t, uint32_t>(
+        [=](uint32_t pair) { return narrow(pair & 0xFFFF0000, pair << 16); });
+  d.require("f32");
+  d.map<uint32_t, uint32_t, uint32_t>(narrow);
+}
+
 static void decodeCvt(Decoder &d) {
+  if (d.has("ue8m0x2"))
+    return decodeUE8M0(d);
   Conversion conversion(d);
   bool toFloat = conversion.to.kind == Type::Float;
   if (conversion.from.kind == Type::Float)

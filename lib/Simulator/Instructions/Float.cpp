@@ -19,7 +19,8 @@ using Repeat = T;
 template <typename Compute, size_t... Operands>
 static void mapFloats(Decoder &d, Compute compute,
                       std::index_sequence<Operands...>) {
-  Type type = d.takeType();
+  bool pairs = d.take("f32x2");
+  Type type = pairs ? Type{Type::Float, 32, 2, &kF32} : d.takeType();
   Rounding rounding = d.takeRounding().value_or(Rounding::Nearest);
   bool ftz = d.take("ftz");
   if (type.isWide()) {
@@ -29,13 +30,30 @@ static void mapFloats(Decoder &d, Compute compute,
 
   bool sat = d.take("sat");
   if (type.format == &kF32) {
-    d.map<uint32_t, Repeat<uint32_t, Operands>...>([=](auto... codes) {
+    auto single = [=](auto... codes) -> uint32_t {
       auto flush = [&](uint32_t code) { return ftz ? kF32.flush(code) : code; };
       float value = compute(llvm::bit_cast<float>(flush(codes))...);
       value = sat ? clampToUnit(value) : value;
       return std::isnan(value) ? 0x7FFFFFFF
                                : flush(llvm::bit_cast<uint32_t>(value));
-    });
+    };
+    // With a second type, all operands but the last have that one.
+    auto narrow =
+        d.takeOneOf<const FloatFormat *>({{"f16", &kF16}, {"bf16", &kBF16}});
+    if (pairs || narrow)
+      d.requireTarget(Target::Sm100a);
+    if (pairs)
+      d.map<uint64_t, Repeat<uint64_t, Operands>...>([=](auto... codes) {
+        return single(codes...) | uint64_t(single((codes >> 32)...)) << 32;
+      });
+    else if (narrow)
+      d.map<uint32_t, Repeat<uint32_t, Operands>...>([=](auto... codes) {
+        return single(Operands + 1 == sizeof...(Operands)
+                          ? codes
+                          : kF32.encode((*narrow)->decode(codes))...);
+      });
+    else
+      d.map<uint32_t, Repeat<uint32_t, Operands>...>(single);
     return d.setHostRounding(rounding);
   }
 
@@ -72,7 +90,7 @@ static double fuseToOdd(double a, double b, double c) {
 }
 
 static void decodeFma(Decoder &d) {
-  if (d.peekType().bits == 16)
+  if (!d.has("f32x2") && d.peekType().bits == 16)
     return mapFloats<3>(
         d, [](double a, double b, double c) { return fuseToOdd(a, b, c); });
   mapFloats<3>(d, [](auto a, auto b, auto c) { return std::fma(a, b, c); });
@@ -92,18 +110,25 @@ static void decodeDiv(Decoder &d) {
 /// -0 is below +0. A NaN loses, unless `.NaN` makes it win.
 template <bool Maximum>
 static void decodeExtremum(Decoder &d) {
-  bool propagate = d.take("NaN"), magnitudes = d.take("xorsign");
-  if (magnitudes)
-    d.require("abs");
-  mapFloats<2>(d, [=]<typename T>(T a, T b) {
-    T sign = std::signbit(a) != std::signbit(b) ? -1 : 1;
+  bool propagate = d.take("NaN"), magnitudes = d.take("abs");
+  auto pick = [=]<typename T>(T a, T b) {
     a = magnitudes ? std::abs(a) : a;
     b = magnitudes ? std::abs(b) : b;
     bool below = a == b ? std::signbit(a) : a < b;
     T picked = below == Maximum ? b : a;
     picked = std::isnan(a) ? (propagate ? a : b) : picked;
-    picked = std::isnan(b) ? (propagate ? b : a) : picked;
-    return magnitudes ? std::copysign(picked, sign) : picked;
+    return std::isnan(b) ? (propagate ? b : a) : picked;
+  };
+  if (d.getOperandsLeft() == 4 && d.has("f32")) {
+    d.requireTarget(Target::Sm100a);
+    return mapFloats<3>(
+        d, [=](auto a, auto b, auto c) { return pick(pick(a, b), c); });
+  }
+  if (magnitudes)
+    d.require("xorsign");
+  mapFloats<2>(d, [=]<typename T>(T a, T b) {
+    T sign = std::signbit(a) != std::signbit(b) ? -1 : 1;
+    return magnitudes ? std::copysign(pick(a, b), sign) : pick(a, b);
   });
 }
 

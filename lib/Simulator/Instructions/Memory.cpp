@@ -17,8 +17,12 @@ static bool takeOrder(Decoder &d) {
   return d.takeAny({"volatile", "relaxed", "acquire", "release", "acq_rel"});
 }
 
-static unsigned takeVectorLength(Decoder &d) {
-  return d.takeOneOf<unsigned>({{"v2", 2}, {"v4", 4}, {"v8", 8}}).value_or(1);
+static unsigned takeVectorLength(Decoder &d, Type type) {
+  unsigned length =
+      d.takeOneOf<unsigned>({{"v2", 2}, {"v4", 4}, {"v8", 8}}).value_or(1);
+  if (length * type.getBytes() > 16)
+    d.requireTarget(Target::Sm100a);
+  return length;
 }
 
 static std::unique_lock<std::mutex> lockIf(bool ordered, Warp &warp) {
@@ -53,7 +57,7 @@ static void decodeLd(Decoder &d) {
   bool ordered = takeOrder(d);
   Type type = d.takeType();
   llvm::SmallVector<Register, 4> results;
-  for (const Operand &operand : d.nextList(takeVectorLength(d)))
+  for (const Operand &operand : d.nextList(takeVectorLength(d, type)))
     results.push_back(d.resultAtLeast(operand, type));
   Address address = d.address(d.next(), d.takeSpace());
   d.skipCacheHints();
@@ -82,7 +86,7 @@ static void decodeSt(Decoder &d) {
   Type type = d.takeType();
   Address address = d.address(d.next(), d.takeSpace());
   llvm::SmallVector<Register, 4> sources;
-  for (const Operand &operand : d.nextList(takeVectorLength(d)))
+  for (const Operand &operand : d.nextList(takeVectorLength(d, type)))
     sources.push_back(d.sourceAtLeast(operand, type));
   d.skipCacheHints();
   d.define([=](Warp &warp, Mask active) {
@@ -197,24 +201,53 @@ static void decodeAtomic(Decoder &d) {
   });
 }
 
-/// `ldmatrix` and `stmatrix` on 8x8 matrices of 16-bit elements. Lane 8i + r
-/// gives the address of row r of matrix i. Lane l holds elements 2(l % 4) and
-/// the next of row l / 4, or of that column if transposed.
+/// `ldmatrix` and `stmatrix`. Each lane gives the address of a row of 16 bytes.
+/// - m8n8: lane l holds the 16-bit elements 2(l % 4) and the next of row l / 4,
+///   or of that column if transposed.
+/// - m16n16, loads: it holds rows 4(l % 4) to 4(l % 4) + 3 of byte column l / 4
+///   and, in a second register, of column l / 4 + 8.
+/// - m16n8, stores: it holds rows 2(l % 4) and the next, of the same columns.
 template <Access Direction>
 static void decodeMatrix(Decoder &d) {
   d.takeAny({"sync", "aligned"});
-  d.require("m8n8");
-  d.require("b16");
-  bool transposed = d.take("trans");
-  auto count = d.requireOneOf<unsigned>({{"x1", 1}, {"x2", 2}, {"x4", 4}});
-  llvm::SmallVector<Register, 4> matrices;
+  bool bytes = d.take("b8"), transposed = d.take("trans");
+  bool square = bytes && Direction == Access::Read;
+  d.require(square ? "m16n16" : bytes ? "m16n8" : "m8n8");
+  if (bytes)
+    d.requireTarget(Target::Sm100a);
+  else
+    d.require("b16");
+  auto count = d.requireOneOf<unsigned>({{"x1", 1}, {"x2", 2}, {"x4", 4}})
+               << square;
+  if (count > 4 || (bytes && !transposed))
+    return d.fail("matrices of bytes need '.trans', and at most 4 registers");
+  llvm::SmallVector<Register, 4> registers;
   if (Direction == Access::Read)
     for (const Operand &operand : d.nextList(count))
-      matrices.push_back(d.result(operand));
+      registers.push_back(d.result(operand));
   Address address = d.address(d.next(), d.takeSpace());
   if (Direction == Access::Write)
     for (const Operand &operand : d.nextList(count))
-      matrices.push_back(d.source(operand));
+      registers.push_back(d.source(operand));
+
+  // The row and column of each byte of the registers.
+  std::vector<std::pair<uint8_t, uint8_t>> places;
+  for (unsigned index = 0; index < count; ++index) {
+    for (unsigned at = 0; at < 4 * kWarpSize; ++at) {
+      unsigned group = at / 16, quad = at / 4 % 4, byte = at % 4;
+      if (square)
+        places.emplace_back(index / 2 * 16 + quad * 4 + byte,
+                            group + index % 2 * 8);
+      else if (bytes)
+        places.emplace_back(index * 8 + quad * 2 + byte % 2,
+                            group + byte / 2 * 8);
+      else if (transposed)
+        places.emplace_back(index * 8 + quad * 2 + byte / 2,
+                            group * 2 + byte % 2);
+      else
+        places.emplace_back(index * 8 + group, quad * 4 + byte);
+    }
+  }
   d.converge();
   d.define([=](Warp &warp, Mask active) {
     if (active != kAllLanes)
@@ -223,16 +256,13 @@ static void decodeMatrix(Decoder &d) {
     if (!locate(warp, kAllLanes >> (kWarpSize - 8 * count), address, 16,
                 Direction, rows))
       return Step::Fault;
-    for (auto [index, matrix] : llvm::enumerate(matrices)) {
+    auto place = places.begin();
+    for (Register operand : registers) {
       auto *held =
-          reinterpret_cast<uint8_t *>(warp.registers[matrix.slot].data());
-      for (size_t element = 0; element < 64; ++element, held += 2) {
-        size_t row = element / 8, column = element % 8;
-        if (transposed)
-          std::swap(row, column);
-        uint8_t *stored = rows[8 * index + row] + 2 * column;
-        Direction == Access::Read ? std::memcpy(held, stored, 2)
-                                  : std::memcpy(stored, held, 2);
+          reinterpret_cast<uint8_t *>(warp.registers[operand.slot].data());
+      for (unsigned at = 0; at < 4 * kWarpSize; ++at, ++place) {
+        uint8_t &stored = rows[place->first][place->second];
+        Direction == Access::Read ? held[at] = stored : stored = held[at];
       }
     }
     return Step::Done;

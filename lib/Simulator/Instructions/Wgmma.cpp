@@ -8,16 +8,14 @@
 
 #include "../Block.h"
 #include "../Decoder.h"
-#include "../TensorCore.h"
+#include "../Matrix.h"
 
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/Support/FormatVariadic.h"
 
 #include <cstring>
 
 using namespace fp8attn;
 using namespace fp8attn::sim;
-using llvm::formatv;
 
 static constexpr unsigned kRowsPerWarp = kProductRows / kWarpgroupWarps;
 
@@ -25,47 +23,15 @@ namespace {
 
 using Warpgroup = llvm::MutableArrayRef<Warp>;
 
-/// The bytes of one row of A or column of B.
-using Line = std::array<uint8_t, kDepthBytes>;
-
-/// A matrix in shared memory.
-struct Descriptor {
-  explicit Descriptor(uint64_t bits)
-      : start(field(bits)), leading(field(bits >> 16)),
-        stride(field(bits >> 32)), baseOffset(bits >> 49 & 7),
-        swizzleBytes(bits >> 62 ? 256 >> (bits >> 62) : 0) {}
-
-  static uint32_t field(uint64_t bits) { return (bits & 0x3FFF) << 4; }
-
-  /// The address of byte `along` of the contiguous axis, at index `across` of
-  /// the other. Eight such rows, as wide as the swizzle, form an atom.
-  uint32_t locate(uint32_t along, uint32_t across, bool transposed) const {
-    uint32_t width = swizzleBytes ? swizzleBytes : kChunkBytes;
-    bool swapped = transposed && !swizzleBytes;
-    uint32_t offset =
-        along % width + along / width * (swapped ? stride : leading) +
-        across % 8 * width + across / 8 * (swapped ? leading : stride);
-    return swizzle(start + offset, swizzleBytes);
-  }
-
-  uint32_t start, leading, stride, baseOffset, swizzleBytes;
-};
-
-struct Matrix {
-  const FloatFormat *format;
+struct Source : Matrix {
   /// Either a descriptor or four registers.
   llvm::SmallVector<Register, 4> registers;
-  bool negated = false;
-  /// M or N is the contiguous axis, rather than K.
-  bool transposed = false;
 
   bool isShared() const { return registers.size() == 1; }
-  unsigned getDepth() const { return kDepthBytes * 8 / format->bits; }
-  void decode(const Line &line, Factor *factors) const;
 };
 
 struct Product {
-  Matrix a, b;
+  Source a, b;
   const FloatFormat *result;
   std::vector<Register> accumulators;
   Predicate accumulate;
@@ -82,20 +48,9 @@ struct Product {
 
 } // namespace
 
-void Matrix::decode(const Line &line, Factor *factors) const {
-  std::span<const Factor> table = getFactors(*format);
-  uint32_t sign = negated ? format->getSignBit() : 0;
-  if (format->bits == 8)
-    for (uint8_t code : line)
-      *factors++ = table[code ^ sign];
-  else
-    for (unsigned at = 0; at < kDepthBytes; at += 2)
-      *factors++ = table[(line[at] | line[at + 1] << 8) ^ sign];
-}
-
 /// Lane l holds four bytes, from 4(l % 4) on, of row l / 4. The odd registers
 /// are 8 rows further down, and the last two 16 bytes further right.
-static void readRegisters(const Warp &warp, const Matrix &matrix, Line *rows) {
+static void readRegisters(const Warp &warp, const Source &matrix, Line *rows) {
   for (auto [index, source] : llvm::enumerate(matrix.registers))
     for (size_t lane = 0; lane < kWarpSize; ++lane)
       std::memcpy(
@@ -104,42 +59,13 @@ static void readRegisters(const Warp &warp, const Matrix &matrix, Line *rows) {
 }
 
 /// Reads `lines[first, first + count)` on behalf of one who knows `clock`.
-static bool readShared(Warp &warp, const Matrix &matrix, unsigned first,
+static bool readShared(Warp &warp, const Source &matrix, unsigned first,
                        unsigned count, Event event, const Clock &clock,
                        Line *lines) {
-  Block &block = warp.block;
-  uint64_t bits = warp.read<uint64_t>(matrix.registers[0])[0];
-  Descriptor descriptor(bits);
-  if (descriptor.baseOffset) {
-    warp.fail(formatv(
-        "the descriptor {0:x} has a base offset, which is not simulated",
-        bits));
-    return false;
-  }
-  auto readChunk = [&](uint32_t along, uint32_t across) -> const uint8_t * {
-    uint32_t address = descriptor.locate(along, across, matrix.transposed);
-    bool allowed =
-        block.checkShared(warp, address, kChunkBytes, kChunkBytes) &&
-        Block::isSafe(warp, address, block.shared.read(address, event, clock));
-    return allowed ? block.shared.at(address) : nullptr;
-  };
-
-  // A chunk has half a line or, transposed, one element of eight lines.
-  for (unsigned line = first; line < first + count;
-       line += matrix.transposed ? 8 : 1) {
-    for (unsigned at = 0; at < kDepthBytes;
-         at += matrix.transposed ? 2 : kChunkBytes) {
-      const uint8_t *chunk =
-          matrix.transposed ? readChunk(line * 2, at / 2) : readChunk(at, line);
-      if (!chunk)
-        return false;
-      if (!matrix.transposed)
-        std::memcpy(&lines[line][at], chunk, kChunkBytes);
-      for (size_t i = 0; matrix.transposed && i < 8; ++i)
-        std::memcpy(&lines[line + i][at], chunk + 2 * i, 2);
-    }
-  }
-  return true;
+  std::optional<Descriptor> descriptor =
+      Descriptor::parse(warp, warp.read<uint64_t>(matrix.registers[0])[0]);
+  return descriptor &&
+         descriptor->read(warp, matrix, first, count, event, clock, lines);
 }
 
 /// Sum j of lane l is at row l / 4 + 8(j / 2 % 2) of the warp's 16, and at
@@ -149,14 +75,7 @@ void Product::multiply(Warpgroup warps, llvm::ArrayRef<Line> rows,
                        llvm::ArrayRef<Line> columns) const {
   std::array<Factor, kDepthBytes> factors;
   LeftOperand left;
-  left.depth = a.getDepth();
-  for (auto [row, line] : llvm::enumerate(rows)) {
-    a.decode(line, factors.data());
-    for (unsigned k = 0; k < left.depth; ++k) {
-      left.values[k][row] = factors[k].value;
-      left.exponents[k][row] = factors[k].exponent;
-    }
-  }
+  a.decode(rows.data(), left);
 
   bool keep = warps[0].readMask(accumulate) & 1;
   bool packed = result == &kF16;
@@ -179,7 +98,8 @@ void Product::multiply(Warpgroup warps, llvm::ArrayRef<Line> rows,
                            : llvm::bit_cast<float>(word);
       });
     b.decode(line, factors.data());
-    sim::accumulate(left, factors.data(), *result, sums);
+    sim::accumulate(Target::Sm90a, left, factors.data(), /*scale=*/0, *result,
+                    sums);
     forEachRow([&](unsigned row, uint32_t &word) {
       word = packed ? (word & ~(0xFFFFU << shift)) | kF16.encode(sums[row])
                                                          << shift
@@ -291,7 +211,7 @@ static void decodeMma(Decoder &d) {
     return d.fail("only f32 and f16 sums of FP8 (k32) or f16 (k16), and f32 "
                   "sums of bf16 (k16), are supported");
 
-  Product product{{left.format}, {right.format}, result.format};
+  Product product{{{left.format}}, {{right.format}}, result.format};
   // Products in flight may share accumulators, so these are not checked.
   for (const Operand &operand :
        d.nextList(columns / 2 / product.getSumsPerRegister())) {
