@@ -5,6 +5,8 @@
 #include "CudaDriver.h"
 #include "Support.h"
 
+#include "fp8attn/Target/Targets.h"
+
 #include <dlfcn.h>
 #include <vector>
 
@@ -146,10 +148,12 @@ public:
          handle);
     CALL(cuDeviceGetAttribute, &minor, DeviceAttribute::CapabilityMinor,
          handle);
-    if (major < 9)
+    const auto *found = fp8attn::Target::find(major, minor);
+    if (!found)
       return fail(getName(), " has compute capability ", major, ".", minor,
-                  ", but fp8attn needs TMA, which came with 9.0 (Hopper)");
-    target = concat("sm_", major, minor, "a");
+                  ", but fp8attn supports only ",
+                  fp8attn::Target::describeAll());
+    target = found->name;
     CALL(cuDeviceGetAttribute, &multiprocessors,
          DeviceAttribute::MultiprocessorCount, handle);
     CALL(cuDeviceGetAttribute, &maxSharedBytes,

@@ -1,9 +1,11 @@
 add_fp8attn_library(FP8AttnTileToNVVM
   Arithmetic.cpp
+  Descriptors.cpp
   InlinePTX.cpp
   NVVMBuilder.cpp
   Roles.cpp
   SharedMemory.cpp
+  TensorMemory.cpp
   TileToNVVM.cpp
   Wgmma.cpp
   PCH

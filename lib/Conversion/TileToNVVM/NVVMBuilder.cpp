@@ -7,14 +7,17 @@
 using namespace mlir;
 using namespace fp8attn::tile;
 
-static Type getSharedPointerType(MLIRContext *context) {
+Type NVVMBuilder::getPointerType(MLIRContext *context, bool inTensorMemory) {
   return LLVM::LLVMPointerType::get(
-      context, static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
+      context,
+      static_cast<unsigned>(inTensorMemory ? NVVM::NVVMMemorySpace::Tensor
+                                           : NVVM::NVVMMemorySpace::Shared));
 }
 
-Type NVVMBuilder::getSlotStruct(MLIRContext *context) {
-  Type pointer = getSharedPointerType(context);
-  return LLVM::LLVMStructType::getLiteral(context, {pointer, pointer});
+Type NVVMBuilder::getSlotStruct(Type dataPointer) {
+  MLIRContext *context = dataPointer.getContext();
+  return LLVM::LLVMStructType::getLiteral(
+      context, {dataPointer, getPointerType(context)});
 }
 
 Value NVVMBuilder::constant(int64_t value) {
@@ -45,8 +48,19 @@ Value NVVMBuilder::join(ValueRange elements) {
       elements);
 }
 
+Value NVVMBuilder::makeUniform(Value value) {
+  return NVVM::ShflOp::create(*this, getI32Type(), constant(-1), value,
+                              constant(0), constant(kWarpSize - 1),
+                              NVVM::ShflKind::idx, nullptr);
+}
+
+Value NVVMBuilder::getWarpId() {
+  return makeUniform(apply<arith::ShRUIOp>(
+      NVVM::ThreadIdXOp::create(*this, getI32Type()), kLaneBits));
+}
+
 Value NVVMBuilder::getShared(int64_t offset) {
-  return advance(LLVM::AddressOfOp::create(*this, getSharedPointerType(context),
+  return advance(LLVM::AddressOfOp::create(*this, getPointerType(context),
                                            kSharedMemoryName),
                  offset);
 }
@@ -61,7 +75,7 @@ Value NVVMBuilder::advance(Value pointer, int64_t bytes) {
 }
 
 Value NVVMBuilder::makeSlot(Value data, Value barriers) {
-  Value slot = LLVM::PoisonOp::create(*this, getSlotStruct(context));
+  Value slot = LLVM::PoisonOp::create(*this, getSlotStruct(data.getType()));
   slot = LLVM::InsertValueOp::create(*this, slot, data, ArrayRef<int64_t>{0});
   if (!barriers)
     return slot;

@@ -23,7 +23,10 @@ public:
   NVVMBuilder(mlir::Operation *op, mlir::OpBuilder &rewriter)
       : ImplicitLocOpBuilder(op->getLoc(), rewriter) {}
 
-  static mlir::Type getSlotStruct(mlir::MLIRContext *context);
+  /// A pointer into tensor memory advances by columns rather than bytes.
+  static mlir::Type getPointerType(mlir::MLIRContext *context,
+                                   bool inTensorMemory = false);
+  static mlir::Type getSlotStruct(mlir::Type dataPointer);
 
   mlir::Value constant(int64_t value);
   template <typename Op>
@@ -36,6 +39,11 @@ public:
   mlir::Value regroup(mlir::Value vector, mlir::Type elementType);
   llvm::SmallVector<mlir::Value> split(mlir::Value vector);
   mlir::Value join(mlir::ValueRange elements);
+
+  /// Shows ptxas that a value is the same across the warp, which keeps what
+  /// follows from it in uniform registers.
+  mlir::Value makeUniform(mlir::Value value);
+  mlir::Value getWarpId();
 
   mlir::Value getShared(int64_t offset);
   mlir::Value advance(mlir::Value pointer, mlir::Value bytes);
@@ -54,8 +62,17 @@ public:
 /// Replaces the roles by branches on the warp's index.
 void lowerRoles(mlir::RewriterBase &rewriter, RolesOp op);
 
+/// Has the kernel hold its tensor memory, if it uses any, from start to end.
+void allocateTensorMemory(mlir::RewriterBase &rewriter,
+                          mlir::gpu::GPUFuncOp kernel);
+/// A pointer to a column of the tensor memory of the kernel around `op`.
+mlir::Value getTensorMemory(NVVMBuilder &b, mlir::Operation *op,
+                            int64_t column);
+
 void populateSharedMemoryPatterns(const mlir::TypeConverter &converter,
                                   const mlir::LLVMTypeConverter &llvmConverter,
+                                  mlir::RewritePatternSet &patterns);
+void populateTensorMemoryPatterns(const mlir::TypeConverter &converter,
                                   mlir::RewritePatternSet &patterns);
 void populateWgmmaPatterns(const mlir::TypeConverter &converter,
                            mlir::RewritePatternSet &patterns);

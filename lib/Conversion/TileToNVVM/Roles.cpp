@@ -15,9 +15,12 @@ static void lowerSync(RewriterBase &rewriter, SyncOp op, Value group,
   rewriter.setInsertionPoint(op);
   NVVMBuilder b(op, rewriter);
   b.fenceAsyncProxy();
-  NVVM::BarrierOp::create(b, Type(),
-                          b.apply<arith::AddIOp>(group, firstGroup + 1),
-                          b.constant(kGroupSize), nullptr, nullptr);
+  if (getRoleWarps(op) == 1)
+    NVVM::SyncWarpOp::create(b, b.constant(-1));
+  else
+    NVVM::BarrierOp::create(b, Type(),
+                            b.apply<arith::AddIOp>(group, firstGroup + 1),
+                            b.constant(kGroupSize), nullptr, nullptr);
   rewriter.eraseOp(op);
 }
 
@@ -39,41 +42,44 @@ void fp8attn::tile::lowerRoles(RewriterBase &rewriter, RolesOp op) {
   NVVMBuilder b(op, rewriter);
   b.fenceAsyncProxy();
   NVVM::Barrier0Op::create(b);
-  // The shuffle shows ptxas that the value is the same across the warp, which
-  // keeps loop counters and descriptors in uniform registers.
-  Value warp = NVVM::ShflOp::create(
-      b, b.getI32Type(), b.constant(-1),
-      b.apply<arith::ShRUIOp>(NVVM::ThreadIdXOp::create(b, b.getI32Type()),
-                              kLaneBits),
-      b.constant(0), b.constant(kWarpSize - 1), NVVM::ShflKind::idx, nullptr);
+  Value warp = b.getWarpId();
 
-  int32_t firstWarp = 0;
-  for (auto [role, region, warps, registers] :
-       llvm::enumerate(op.getRoles(), op.getWarps(), op.getRegisters())) {
-    int32_t allWarps = op.getNumGroups(role) * kWarpsPerGroup;
-    Value ownWarp = b.apply<arith::SubIOp>(warp, firstWarp);
-    firstWarp += allWarps;
+  for (unsigned role = 0, count = op.getNumRegions(); role < count;) {
+    // The roles up to `end` share a warpgroup, which has one register count.
+    unsigned end = role + 1;
+    while (end < count && !op.getNumGroups(end))
+      ++end;
+    auto getOwnWarp = [&] {
+      return b.apply<arith::SubIOp>(warp, op.getFirstWarp(role));
+    };
     // ptxas wants each role as one branch of a single chain.
     scf::IfOp branch;
-    if (role + 1 < op.getNumRegions()) {
+    if (end < count) {
       branch =
-          scf::IfOp::create(b, b.compare(Predicate::ult, ownWarp, allWarps),
+          scf::IfOp::create(b,
+                            b.compare(Predicate::ult, getOwnWarp(),
+                                      op.getNumGroups(role) * kWarpsPerGroup),
                             /*withElseRegion=*/true);
       b.setInsertionPointToStart(branch.thenBlock());
     }
+    int32_t registers = op.getRegisters()[role];
     NVVM::SetMaxRegisterOp::create(b, registers,
                                    registers * totalGroups < totalRegisters
                                        ? NVVM::SetMaxRegisterAction::decrease
                                        : NVVM::SetMaxRegisterAction::increase);
-    Value group = b.apply<arith::DivUIOp>(ownWarp, kWarpsPerGroup);
-    auto inlineRole = [&] {
-      rewriter.inlineBlockBefore(&region.front(), b.getInsertionBlock(),
-                                 b.getInsertionPoint(), group);
-    };
-    if (warps % kWarpsPerGroup)
-      b.buildIf(b.compare(Predicate::ult, ownWarp, warps), inlineRole);
-    else
-      inlineRole();
+    for (; role < end; ++role) {
+      Value ownWarp = getOwnWarp();
+      Value group = b.apply<arith::DivUIOp>(ownWarp, kWarpsPerGroup);
+      auto inlineRole = [&] {
+        rewriter.inlineBlockBefore(&op.getRoles()[role].front(),
+                                   b.getInsertionBlock(), b.getInsertionPoint(),
+                                   group);
+      };
+      if (int32_t warps = op.getWarps()[role]; warps % kWarpsPerGroup)
+        b.buildIf(b.compare(Predicate::ult, ownWarp, warps), inlineRole);
+      else
+        inlineRole();
+    }
     if (branch)
       b.setInsertionPointToStart(branch.elseBlock());
   }

@@ -2,7 +2,7 @@
 //
 // A ring becomes a thread-private count of the slots that its role has taken.
 // The count's low bits select the slot, and the next bit is the barriers'
-// phase.
+// phase. In tensor memory, the address of the first slot follows the count.
 //
 //===----------------------------------------------------------------------===//
 
@@ -23,22 +23,40 @@ struct RingPosition {
   Value fullBarrier;
   /// The parity of the number of times that the slot has been used.
   Value phase;
+  /// The number of slots before it.
+  Value count;
 };
 } // namespace
 
-static RingPosition takeNextSlot(NVVMBuilder &b, Value ringValue,
-                                 Value counter) {
-  auto ring = ringValue.getDefiningOp<RingOp>();
-  RingType type = ring.getType();
-  Value count = LLVM::LoadOp::create(b, b.getI32Type(), counter);
-  LLVM::StoreOp::create(b, b.apply<arith::AddIOp>(count, 1), counter);
-  Value index = b.apply<arith::RemUIOp>(count, type.getDepth());
-  Value round = b.apply<arith::DivUIOp>(count, type.getDepth());
-  return {b.advance(b.getShared(*ring.getOffset()),
-                    b.apply<arith::MulIOp>(index, type.getSlot().getBytes())),
+static Value getTensorAddressVariable(NVVMBuilder &b, Value counter) {
+  return b.advance(counter, sizeof(int32_t));
+}
+
+static RingPosition locateSlot(NVVMBuilder &b, RingOp ring, Value counter,
+                               Value count) {
+  int64_t depth = ring.getType().getDepth();
+  SlotType slot = ring.getType().getSlot();
+  Value index = b.apply<arith::RemUIOp>(count, depth);
+  Value round = b.apply<arith::DivUIOp>(count, depth);
+  Value buffer = b.apply<arith::RemUIOp>(count, ring.getNumBuffers());
+  Value first =
+      slot.getInTensorMemory()
+          ? LLVM::LoadOp::create(b,
+                                 NVVMBuilder::getPointerType(
+                                     b.getContext(), /*inTensorMemory=*/true),
+                                 getTensorAddressVariable(b, counter))
+          : b.getShared(*ring.getOffset());
+  return {b.advance(first, b.apply<arith::MulIOp>(buffer, slot.getExtent())),
           b.advance(b.getShared(*ring.getBarriers()),
                     b.apply<arith::MulIOp>(index, RingOp::kBarrierBytes)),
-          b.apply<arith::AndIOp>(round, 1)};
+          b.apply<arith::AndIOp>(round, 1), count};
+}
+
+static RingPosition takeNextSlot(NVVMBuilder &b, Value ringValue,
+                                 Value counter) {
+  Value count = LLVM::LoadOp::create(b, b.getI32Type(), counter);
+  LLVM::StoreOp::create(b, b.apply<arith::AddIOp>(count, 1), counter);
+  return locateSlot(b, ringValue.getDefiningOp<RingOp>(), counter, count);
 }
 
 static void waitForPhases(NVVMBuilder &b, ValueRange barriers,
@@ -64,10 +82,55 @@ static void waitForPhases(NVVMBuilder &b, ValueRange barriers,
 
 static RingPosition takeFreeSlot(NVVMBuilder &b, Value ring, Value counter) {
   RingPosition next = takeNextSlot(b, ring, counter);
-  // A new barrier counts the phase before its first as complete.
-  waitForPhases(b, b.advance(next.fullBarrier, kFreeBarrierOffset),
-                b.apply<arith::XOrIOp>(next.phase, 1));
+  // The slot that had this buffer last must be free. A new barrier counts the
+  // phase before its first as complete.
+  auto op = ring.getDefiningOp<RingOp>();
+  RingPosition last = next;
+  if (op.getBuffers())
+    last = locateSlot(b, op, counter,
+                      b.apply<arith::SubIOp>(next.count, op.getBuffers()));
+  Value free = b.advance(last.fullBarrier, kFreeBarrierOffset);
+  waitForPhases(b, free,
+                op.getBuffers() ? last.phase
+                                : b.apply<arith::XOrIOp>(next.phase, 1));
   return next;
+}
+
+/// A barrier orders tensor memory only between a pair of fences.
+static void fenceAfterWait(NVVMBuilder &b, TypeRange slots) {
+  if (llvm::any_of(slots, [](Type slot) {
+        return cast<SlotType>(slot).getInTensorMemory();
+      }))
+    NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::AFTER_THREAD_SYNC);
+}
+
+/// Has one thread arrive for the warp, once the warp has finished with `slot`.
+static void arrive(NVVMBuilder &b, TypedValue<SlotType> slot, Value barrier,
+                   bool afterProducts) {
+  bool usesTensorMemory = slot.getType().getInTensorMemory() && !afterProducts;
+  if (usesTensorMemory) {
+    NVVM::Tcgen05WaitOp::create(b, NVVM::Tcgen05WaitKind::STORE);
+    NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::BEFORE_THREAD_SYNC);
+  }
+  if (usesTensorMemory || llvm::any_of(slot.getUsers(), llvm::IsaPred<RunOp>))
+    NVVM::SyncWarpOp::create(b, b.constant(-1));
+  // A warp always elects the same thread, which has started its products.
+  b.buildElected([&] {
+    if (afterProducts)
+      NVVM::Tcgen05CommitOp::create(b, barrier, /*multicastMask=*/nullptr);
+    else
+      NVVM::MBarrierArriveOp::create(b, Type(), barrier, /*count=*/nullptr);
+  });
+}
+
+/// Whether a ring's readers do more than load from its slots.
+static bool feedsTensorCores(Value ring) {
+  return llvm::any_of(ring.getUses(), [](OpOperand &use) {
+    return isa<AcquireOp>(use.getOwner()) &&
+           !llvm::all_of(
+               use.getOwner()->getResult(use.getOperandNumber()).getUsers(),
+               llvm::IsaPred<ReleaseOp, RunOp>);
+  });
 }
 
 namespace {
@@ -78,22 +141,28 @@ struct LowerRing : OpConversionPattern<RingOp> {
   matchAndRewrite(RingOp op, OpAdaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
     NVVMBuilder b(op, rewriter);
+    bool inTensorMemory = op.getType().getSlot().getInTensorMemory();
     Value counter;
     {
       // LLVM only promotes the entry block's variables to registers.
       OpBuilder::InsertionGuard guard(b);
       b.setInsertionPointToStart(op->getBlock());
       counter = LLVM::AllocaOp::create(b, b.getType<LLVM::LLVMPointerType>(),
-                                       b.getI32Type(), b.constant(1));
+                                       b.getI32Type(),
+                                       b.constant(1 + inTensorMemory));
     }
     LLVM::StoreOp::create(b, b.constant(0), counter);
+    if (inTensorMemory)
+      LLVM::StoreOp::create(b, getTensorMemory(b, op, *op.getOffset()),
+                            getTensorAddressVariable(b, counter));
 
     Value thread = NVVM::ThreadIdXOp::create(b, b.getI32Type());
     b.buildIf(b.compare(arith::CmpIPredicate::eq, thread, 0), [&] {
       for (int64_t index : llvm::seq(op.getType().getDepth())) {
         Value full =
             b.getShared(*op.getBarriers() + index * RingOp::kBarrierBytes);
-        NVVM::MBarrierInitOp::create(b, full, b.constant(1), nullptr);
+        NVVM::MBarrierInitOp::create(b, full, b.constant(op.getWriters()),
+                                     nullptr);
         NVVM::MBarrierInitOp::create(b, b.advance(full, kFreeBarrierOffset),
                                      b.constant(*op.getReaders()), nullptr);
       }
@@ -126,7 +195,7 @@ struct LowerFill : OpConversionPattern<FillOp> {
         b.apply<arith::MulIOp>(NVVM::BlockDimXOp::create(b, b.getI32Type()),
                                sizeof(uint32_t)));
     b.setInsertionPointToStart(loop.getBody());
-    for (int64_t index : llvm::seq(ring.getType().getDepth()))
+    for (int64_t index : llvm::seq(ring.getNumBuffers()))
       LLVM::StoreOp::create(
           b, b.constant(word.getSExtValue()),
           b.advance(b.getShared(*ring.getOffset() + index * slot.getBytes()),
@@ -205,6 +274,7 @@ struct LowerAcquire : OpConversionPattern<AcquireOp> {
       slots.push_back(b.makeSlot(next.data, next.fullBarrier));
     }
     waitForPhases(b, barriers, phases);
+    fenceAfterWait(b, op.getResultTypes());
     rewriter.replaceOp(op, slots);
     return success();
   }
@@ -219,12 +289,53 @@ struct LowerRelease : OpConversionPattern<ReleaseOp> {
     NVVMBuilder b(op, rewriter);
     Value free =
         b.advance(b.getSlotBarriers(adaptor.getSlot()), kFreeBarrierOffset);
-    // One thread arrives for the warp, so the others' loads must come first.
-    if (llvm::any_of(op.getSlot().getUsers(), llvm::IsaPred<RunOp>))
-      NVVM::SyncWarpOp::create(b, b.constant(-1));
-    b.buildElected([&] {
-      NVVM::MBarrierArriveOp::create(b, Type(), free, /*count=*/nullptr);
-    });
+    arrive(b, op.getSlot(), free, op.getAfterProducts());
+    rewriter.eraseOp(op);
+    return success();
+  }
+};
+
+struct LowerReserve : OpConversionPattern<ReserveOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(ReserveOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    NVVMBuilder b(op, rewriter);
+    RingPosition next = takeFreeSlot(b, op.getRing(), adaptor.getRing());
+    fenceAfterWait(b, op->getResultTypes());
+    rewriter.replaceOp(op, b.makeSlot(next.data, next.fullBarrier));
+    return success();
+  }
+};
+
+struct LowerPublish : OpConversionPattern<PublishOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(PublishOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    NVVMBuilder b(op, rewriter);
+    if (!op.getSlot().getType().getInTensorMemory() &&
+        feedsTensorCores(op.getSlot().getDefiningOp<ReserveOp>().getRing()))
+      b.fenceAsyncProxy();
+    arrive(b, op.getSlot(), b.getSlotBarriers(adaptor.getSlot()),
+           op.getAfterProducts());
+    rewriter.eraseOp(op);
+    return success();
+  }
+};
+
+struct LowerSkip : OpConversionPattern<SkipOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(SkipOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    NVVMBuilder b(op, rewriter);
+    Value count = LLVM::LoadOp::create(b, b.getI32Type(), adaptor.getRing());
+    LLVM::StoreOp::create(b, arith::AddIOp::create(b, count, op.getCount()),
+                          adaptor.getRing());
     rewriter.eraseOp(op);
     return success();
   }
@@ -237,8 +348,10 @@ struct LowerScratch : OpConversionPattern<ScratchOp> {
   matchAndRewrite(ScratchOp op, OpAdaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
     NVVMBuilder b(op, rewriter);
-    rewriter.replaceOp(
-        op, b.makeSlot(b.getShared(*op.getOffset()), /*barriers=*/nullptr));
+    Value data = op.getType().getInTensorMemory()
+                     ? getTensorMemory(b, op, *op.getOffset())
+                     : b.getShared(*op.getOffset());
+    rewriter.replaceOp(op, b.makeSlot(data, /*barriers=*/nullptr));
     return success();
   }
 };
@@ -282,7 +395,8 @@ struct LowerRun : OpConversionPattern<RunOp> {
 void fp8attn::tile::populateSharedMemoryPatterns(
     const TypeConverter &converter, const LLVMTypeConverter &llvmConverter,
     RewritePatternSet &patterns) {
-  patterns.add<LowerAcquire, LowerCopy, LowerFill, LowerRelease, LowerRing,
-               LowerScratch, LowerSend>(converter, patterns.getContext());
+  patterns.add<LowerAcquire, LowerCopy, LowerFill, LowerPublish, LowerRelease,
+               LowerReserve, LowerRing, LowerScratch, LowerSend, LowerSkip>(
+      converter, patterns.getContext());
   patterns.add<LowerRun>(converter, llvmConverter);
 }

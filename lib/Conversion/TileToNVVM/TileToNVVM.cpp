@@ -3,6 +3,7 @@
 #include "Patterns.h"
 
 #include "fp8attn/Conversion/Passes.h"
+#include "fp8attn/Target/Targets.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -60,8 +61,10 @@ static LogicalResult lowerTileOps(gpu::GPUModuleOp module,
   TypeConverter converter;
   converter.addConversion([](Type type) { return type; });
   converter.addConversion([](PendingType type) { return type.getValue(); });
-  converter.addConversion(
-      [&](SlotType) { return NVVMBuilder::getSlotStruct(context); });
+  converter.addConversion([&](SlotType type) {
+    return NVVMBuilder::getSlotStruct(
+        NVVMBuilder::getPointerType(context, type.getInTensorMemory()));
+  });
   converter.addConversion(
       [&](RingType) { return LLVM::LLVMPointerType::get(context); });
   converter.addConversion(
@@ -80,6 +83,7 @@ static LogicalResult lowerTileOps(gpu::GPUModuleOp module,
   scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns,
                                                        target);
   populateSharedMemoryPatterns(converter, llvmConverter, patterns);
+  populateTensorMemoryPatterns(converter, patterns);
   populateWgmmaPatterns(converter, patterns);
   populateArithmeticPatterns(target, patterns);
   patterns.add(lowerLaunchOrder<AwaitPreviousOp, NVVM::GridDepActionKind::wait>)
@@ -108,6 +112,33 @@ static LogicalResult lowerUpstreamOps(gpu::GPUModuleOp module,
   return applyFullConversion(module, target, std::move(patterns));
 }
 
+/// Whether `op` declares tensor memory, or waits for what writes it.
+static bool usesTensorMemory(Operation *op) {
+  if (auto ring = dyn_cast<RingOp>(op))
+    return ring.getType().getSlot().getInTensorMemory();
+  if (auto scratch = dyn_cast<ScratchOp>(op))
+    return scratch.getType().getInTensorMemory();
+  if (auto publish = dyn_cast<PublishOp>(op))
+    return publish.getAfterProducts();
+  auto release = dyn_cast<ReleaseOp>(op);
+  return release && release.getAfterProducts();
+}
+
+/// LLVM ends the process at an instruction that the target lacks.
+static LogicalResult checkTarget(gpu::GPUModuleOp module,
+                                 const fp8attn::Target &target) {
+  WalkResult result = module.walk([&](Operation *op) -> WalkResult {
+    if (usesTensorMemory(op) && !target.hasTensorMemory)
+      return op->emitOpError() << "needs tensor memory, which "
+                               << StringRef(target.name) << " lacks";
+    if (isa<MmaOp>(op) && target.hasTensorMemory)
+      return op->emitOpError()
+             << "needs WGMMA, which " << StringRef(target.name) << " lacks";
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
 /// Reports what an earlier pass should have done.
 static LogicalResult checkPrepared(gpu::GPUModuleOp module) {
   WalkResult result = module.walk([](Operation *op) -> WalkResult {
@@ -118,7 +149,9 @@ static LogicalResult checkPrepared(gpu::GPUModuleOp module) {
     auto scratch = dyn_cast<ScratchOp>(op);
     if ((ring &&
          !(ring.getOffset() && ring.getBarriers() && ring.getReaders())) ||
-        (scratch && !scratch.getOffset()))
+        (scratch && !scratch.getOffset()) ||
+        (usesTensorMemory(op) &&
+         !TensorMemoryUse::of(op->getParentOfType<gpu::GPUFuncOp>())))
       return op->emitOpError("has no address; run --tile-allocate first");
     return WalkResult::advance();
   });
@@ -131,6 +164,12 @@ struct TileToNVVMPass : fp8attn::impl::TileToNVVMPassBase<TileToNVVMPass> {
     gpu::GPUModuleOp module = getOperation();
     if (failed(checkPrepared(module)))
       return signalPassFailure();
+    if (ArrayAttr chips = module.getTargetsAttr())
+      for (Attribute chip : chips)
+        if (auto nvvm = dyn_cast<NVVM::NVVMTargetAttr>(chip))
+          if (const auto *target = fp8attn::Target::find(nvvm.getChip());
+              target && failed(checkTarget(module, *target)))
+            return signalPassFailure();
 
     IRRewriter rewriter(&getContext());
     rewriter.setInsertionPointToStart(module.getBody());
@@ -142,6 +181,8 @@ struct TileToNVVMPass : fp8attn::impl::TileToNVVMPassBase<TileToNVVMPass> {
         static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
     module.walk(alignTensorMaps);
     module.walk([&](RolesOp roles) { lowerRoles(rewriter, roles); });
+    for (gpu::GPUFuncOp kernel : module.getOps<gpu::GPUFuncOp>())
+      allocateTensorMemory(rewriter, kernel);
 
     LLVMTypeConverter converter(&getContext());
     configureGpuToNVVMTypeConverter(converter);

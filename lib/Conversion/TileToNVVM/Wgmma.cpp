@@ -1,7 +1,7 @@
 //===- Wgmma.cpp - Products on Hopper's tensor cores ----------------------===//
 
+#include "Descriptors.h"
 #include "InlinePTX.h"
-#include "Patterns.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -24,48 +24,6 @@ static Value pin(NVVMBuilder &b, Value vector) {
                    getElementTypeOrSelf(vector));
 }
 
-/// WGMMA's operands alternate between a thread's two rows, `run` registers at a
-/// time. Returns the row-major index of each.
-static SmallVector<int64_t> interleaveRows(int64_t count, int64_t run) {
-  return llvm::map_to_vector(llvm::seq(count), [&](int64_t position) {
-    return position / run % 2 * (count / 2) + position / (2 * run) * run +
-           position % run;
-  });
-}
-
-/// The descriptors of a slot's rows from `row`, one for each step of the sum.
-static SmallVector<Value> getDescriptors(NVVMBuilder &b, SlotType type,
-                                         Value slot, Value row, MmaOp op) {
-  // Addresses and offsets count 16 bytes. The high word holds the distance
-  // between groups of 8 rows, and the swizzle: 1, 2, 3 for 128, 64, 32 bytes.
-  int64_t width = type.getSwizzleBytes();
-  uint32_t high = (8 * width >> 4) | (8 - llvm::Log2_64(width)) << 30;
-  auto getOffset = [&](Value byte) {
-    return b.createOrFold<arith::AddIOp>(
-        b.apply<arith::MulIOp>(b.apply<arith::DivUIOp>(byte, width),
-                               type.getPanelBytes()),
-        b.apply<arith::RemUIOp>(byte, width));
-  };
-  Value start = LLVM::PtrToIntOp::create(
-      b, b.getI32Type(),
-      b.advance(b.getSlotData(slot), b.apply<arith::MulIOp>(row, width)));
-  // Above bit 17, an address names the block within its cluster.
-  start = b.apply<arith::ShRUIOp>(b.apply<arith::AndIOp>(start, 0x3ffff), 4);
-
-  Value column = op.getColumn() ? op.getColumn() : b.constant(0);
-  return llvm::map_to_vector(
-      llvm::seq(op.getDepth() / kMmaDepthBytes), [&](int64_t step) {
-        Value offset =
-            getOffset(b.apply<arith::AddIOp>(column, step * kMmaDepthBytes));
-        Value low = b.createOrFold<arith::AddIOp>(
-            start, b.apply<arith::ShRUIOp>(offset, 4));
-        return b
-            .split(b.regroup(b.join({low, b.constant(int32_t(high))}),
-                             b.getI64Type()))
-            .front();
-      });
-}
-
 namespace {
 struct LowerMma : OpConversionPattern<MmaOp> {
   using Base::Base;
@@ -75,14 +33,18 @@ struct LowerMma : OpConversionPattern<MmaOp> {
                   ConversionPatternRewriter &rewriter) const override {
     NVVMBuilder b(op, rewriter);
     int64_t steps = op.getDepth() / kMmaDepthBytes;
+    auto describe = [&](SlotType type, Value slot, Value row) {
+      return getDescriptors(b, {type, slot, row, op.getColumn()}, steps,
+                            DescriptorVersion::Wgmma);
+    };
     SlotType rhsType = op.getRhs().getType();
     SmallVector<Value> rhs =
-        getDescriptors(b, rhsType, adaptor.getRhs(), op.getRhsRow(), op);
+        describe(rhsType, adaptor.getRhs(), op.getRhsRow());
 
     SmallVector<Value> lhs;
     Type lhsElement;
     if (auto slot = dyn_cast<SlotType>(op.getLhs().getType())) {
-      lhs = getDescriptors(b, slot, adaptor.getLhs(), op.getLhsRow(), op);
+      lhs = describe(slot, adaptor.getLhs(), op.getLhsRow());
       lhsElement = slot.getElementType();
     } else {
       lhs = pinRegisters(b, op.getLhs());

@@ -75,7 +75,7 @@
 
 // -----
 
-// expected-error @+1 {{a slot needs rows of 32, 64 or a multiple of 128 bytes, got 8 rows of 96}}
+// expected-error @+1 {{a slot needs rows of 16, 32, 64 or a multiple of 128 bytes, got 8 rows of 96}}
 !bad = !tile.slot<8x96xi8>
 
 // -----

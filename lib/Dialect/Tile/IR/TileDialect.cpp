@@ -8,8 +8,9 @@
 using namespace mlir;
 using namespace fp8attn::tile;
 
-static ParseResult parseMatrixShape(AsmParser &parser, int64_t &rows,
-                                    int64_t &columns, Type &elementType) {
+static ParseResult parseMatrix(AsmParser &parser, int64_t &rows,
+                               int64_t &columns, Type &elementType,
+                               bool &inTensorMemory) {
   SMLoc loc = parser.getCurrentLocation();
   SmallVector<int64_t, 2> shape;
   if (parser.parseDimensionList(shape, /*allowDynamic=*/false))
@@ -18,12 +19,17 @@ static ParseResult parseMatrixShape(AsmParser &parser, int64_t &rows,
     return parser.emitError(loc, "expected two dimensions");
   rows = shape[0];
   columns = shape[1];
-  return parser.parseType(elementType);
+  if (parser.parseType(elementType))
+    return failure();
+  inTensorMemory = succeeded(parser.parseOptionalComma());
+  return inTensorMemory ? parser.parseKeyword("tensor")
+                        : ParseResult(success());
 }
 
-static void printMatrixShape(AsmPrinter &printer, int64_t rows, int64_t columns,
-                             Type elementType) {
-  printer << rows << 'x' << columns << 'x' << elementType;
+static void printMatrix(AsmPrinter &printer, int64_t rows, int64_t columns,
+                        Type elementType, bool inTensorMemory) {
+  printer << rows << 'x' << columns << 'x' << elementType
+          << (inTensorMemory ? ", tensor" : "");
 }
 
 #include "fp8attn/Dialect/Tile/IR/TileOpsDialect.cpp.inc"
@@ -67,6 +73,23 @@ void TileDialect::initialize() {
   addInterfaces<TileAsmInterface>();
 }
 
+static auto getTensorMemoryAttr(gpu::GPUFuncOp kernel) {
+  return TileDialect::TensorMemoryAttrHelper(kernel.getContext());
+}
+
+std::optional<TensorMemoryUse> TensorMemoryUse::of(gpu::GPUFuncOp kernel) {
+  DenseI32ArrayAttr use = getTensorMemoryAttr(kernel).getAttr(kernel);
+  if (!use || use.size() != 2)
+    return std::nullopt;
+  return TensorMemoryUse{use[0], use[1]};
+}
+
+void TensorMemoryUse::record(gpu::GPUFuncOp kernel) const {
+  getTensorMemoryAttr(kernel).setAttr(
+      kernel,
+      DenseI32ArrayAttr::get(kernel.getContext(), {columns, addressOffset}));
+}
+
 int64_t SlotType::padColumns(int64_t columns, Type elementType) {
   int64_t elementBytes = elementType.getIntOrFloatBitWidth() / 8;
   int64_t bytes = columns * elementBytes;
@@ -74,8 +97,8 @@ int64_t SlotType::padColumns(int64_t columns, Type elementType) {
 }
 
 LogicalResult SlotType::verify(function_ref<InFlightDiagnostic()> emitError,
-                               int64_t rows, int64_t columns,
-                               Type elementType) {
+                               int64_t rows, int64_t columns, Type elementType,
+                               bool inTensorMemory) {
   if (!elementType.isIntOrFloat() ||
       !llvm::is_contained({8u, 16u, 32u}, elementType.getIntOrFloatBitWidth()))
     return emitError() << "slot elements must have 8, 16 or 32 bits, got "
@@ -84,11 +107,22 @@ LogicalResult SlotType::verify(function_ref<InFlightDiagnostic()> emitError,
   if (rows > kMaxSize || columns > kMaxSize)
     return emitError() << "a slot of " << rows << " x " << columns
                        << " elements does not fit in shared memory";
-  if (rows < 1 || columns < 1 || columns != padColumns(columns, elementType))
-    return emitError() << "a slot needs rows of 32, 64 or a multiple of 128 "
-                          "bytes, got "
-                       << rows << " rows of " << columns << " x "
-                       << elementType;
+  int64_t bytes = columns * elementType.getIntOrFloatBitWidth() / 8;
+  if (inTensorMemory) {
+    if ((rows != kMmaRows && rows != kTensorLanes) || columns < 1 ||
+        bytes % kTensorColumnBytes)
+      return emitError() << "a slot in tensor memory needs 64 or 128 rows of "
+                            "whole words, got "
+                         << rows << " rows of " << columns << " x "
+                         << elementType;
+    return success();
+  }
+  if (rows < 1 || columns < 1 ||
+      (bytes != 16 && columns != padColumns(columns, elementType)))
+    return emitError()
+           << "a slot needs rows of 16, 32, 64 or a multiple of 128 "
+              "bytes, got "
+           << rows << " rows of " << columns << " x " << elementType;
   return success();
 }
 

@@ -20,6 +20,13 @@ LayoutAttr LayoutAttr::getLeftOperand(MLIRContext *context) {
       1, [](int64_t step) { return 2 * step; });
 }
 
+LayoutAttr LayoutAttr::getRowPerThread(MLIRContext *context, int64_t threads) {
+  SmallVector<int64_t> rows;
+  for (int64_t step = 1; step < threads; step *= 2)
+    rows.push_back(step);
+  return get(context, rows, SmallVector<int64_t>(rows.size()));
+}
+
 int64_t LayoutAttr::getThreadMask(unsigned axis) const {
   return llvm::accumulate(getSteps(axis), int64_t(0), std::bit_or<>());
 }

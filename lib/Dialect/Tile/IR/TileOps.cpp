@@ -59,6 +59,18 @@ unsigned RolesOp::getRoleOf(Operation *op) {
   return op->getParentRegion()->getRegionNumber();
 }
 
+int32_t RolesOp::getFirstWarp(unsigned role) {
+  if (role == 0)
+    return 0;
+  int32_t previous = getFirstWarp(role - 1);
+  int32_t next = previous + getWarps()[role - 1];
+  bool joins =
+      previous % kWarpsPerGroup + getWarps()[role - 1] + getWarps()[role] <=
+          kWarpsPerGroup &&
+      getRegisters()[role] == getRegisters()[role - 1];
+  return joins ? next : llvm::alignTo(next, kWarpsPerGroup);
+}
+
 LogicalResult RolesOp::verify() {
   if (getWarps().size() != getNumRegions() ||
       getRegisters().size() != getNumRegions())
@@ -92,8 +104,7 @@ LogicalResult RolesOp::verify() {
   return success();
 }
 
-/// The number of warps of the role around `op`; 0 outside the roles.
-static int32_t getRoleWarps(Operation *op) {
+int32_t fp8attn::tile::getRoleWarps(Operation *op) {
   auto roles = op->getParentOfType<RolesOp>();
   return roles ? roles.getWarps()[roles.getRoleOf(op)] : 0;
 }
@@ -106,19 +117,30 @@ static LogicalResult verifyInWarpgroups(Operation *op, int32_t fewest) {
   return success();
 }
 
-LogicalResult SyncOp::verify() { return verifyInWarpgroups(*this, 1); }
+LogicalResult SyncOp::verify() {
+  return getRoleWarps(*this) == 1 ? success() : verifyInWarpgroups(*this, 1);
+}
 
 //===----------------------------------------------------------------------===//
 // Shared memory
 //===----------------------------------------------------------------------===//
 
 LogicalResult RingOp::verify() {
+  if (!llvm::isPowerOf2_64(getNumBuffers()) ||
+      getNumBuffers() > getType().getDepth())
+    return emitOpError() << "needs a power of two of buffers up to its depth, "
+                            "got "
+                         << getBuffers();
   llvm::SmallDenseSet<unsigned> writers, readers;
   for (Operation *user : getRing().getUsers()) {
-    if (isa<FillOp>(user))
+    if (getType().getSlot().getInTensorMemory() &&
+        !isa<AcquireOp, ReserveOp, SkipOp>(user))
+      return emitOpError() << "is in tensor memory, which " << user->getName()
+                           << " cannot write";
+    if (isa<FillOp, SkipOp>(user))
       continue;
     auto roles = user->getParentOfType<RolesOp>();
-    if (!roles || !isa<CopyOp, SendOp, AcquireOp>(user))
+    if (!roles || !isa<CopyOp, SendOp, ReserveOp, AcquireOp>(user))
       return emitOpError() << "can only be filled, or copied into and acquired "
                               "from inside a role, but is used by "
                            << user->getName();
@@ -203,6 +225,19 @@ LogicalResult ReleaseOp::verify() {
   if (!getRoleWarps(*this))
     return emitOpError("must be inside a role");
   return success();
+}
+
+LogicalResult ReserveOp::verify() { return verifyDeclared(*this, getRing()); }
+
+LogicalResult PublishOp::verify() {
+  if (!getSlot().getDefiningOp<ReserveOp>())
+    return emitOpError("needs a slot straight from tile.reserve");
+  return success();
+}
+
+LogicalResult SkipOp::verify() {
+  return success(succeeded(verifyDeclared(*this, getRing())) &&
+                 succeeded(verifyInWarpgroups(*this, 2)));
 }
 
 LogicalResult ScratchOp::verify() {
@@ -511,6 +546,19 @@ LogicalResult SliceOp::verify() {
                          << ", and stay inside it from a multiple of " << period
                          << " columns, got " << getType() << " from "
                          << getColumn();
+  return success();
+}
+
+LogicalResult ConcatOp::inferReturnTypes(MLIRContext *,
+                                         std::optional<Location> loc,
+                                         Adaptor adaptor,
+                                         SmallVectorImpl<Type> &types) {
+  ValueRange sources = adaptor.getSources();
+  if (sources.empty() || !isTile(sources.front().getType()))
+    return emitOptionalError(loc, "expected one or more register tiles");
+  auto source = cast<RankedTensorType>(sources.front().getType());
+  types.push_back(source.clone(
+      {source.getDimSize(0), source.getDimSize(1) * std::ssize(sources)}));
   return success();
 }
 

@@ -1,4 +1,4 @@
-//===- Allocate.cpp - Place rings and scratch slots in shared memory ------===//
+//===- Allocate.cpp - Place rings and scratch slots in memory -------------===//
 
 #include "fp8attn/Dialect/Tile/IR/Tile.h"
 #include "fp8attn/Dialect/Tile/Transforms/Passes.h"
@@ -14,36 +14,70 @@ namespace fp8attn::tile {
 using namespace mlir;
 using namespace fp8attn::tile;
 
-static int32_t countReadingWarps(RingOp ring) {
-  llvm::SmallSet<unsigned, 2> readers;
+/// The warps that take each slot of a ring with an op of this kind.
+template <typename Op>
+static int32_t countWarps(RingOp ring) {
+  llvm::SmallSet<unsigned, 2> takers, skippers;
+  RolesOp roles;
+  for (Operation *user : ring->getUsers())
+    if (isa<Op, SkipOp>(user)) {
+      roles = user->getParentOfType<RolesOp>();
+      (isa<Op>(user) ? takers : skippers).insert(roles.getRoleOf(user));
+    }
   int32_t warps = 0;
-  for (Operation *user : ring->getUsers()) {
-    if (!isa<AcquireOp>(user))
-      continue;
-    auto roles = user->getParentOfType<RolesOp>();
-    unsigned role = roles.getRoleOf(user);
-    if (readers.insert(role).second)
-      warps += roles.getWarps()[role];
-  }
+  for (unsigned role : takers)
+    warps += skippers.contains(role) ? kWarpsPerGroup : roles.getWarps()[role];
   return warps;
 }
 
-/// Lays out the slots, then the barriers. Returns the bytes used.
-static int64_t allocate(gpu::GPUFuncOp kernel) {
-  int64_t end = 0;
-  auto take = [&](int64_t bytes) { return std::exchange(end, end + bytes); };
-  kernel.walk([&](ScratchOp scratch) {
-    scratch.setOffset(take(scratch.getType().getBytes()));
-  });
-  for (RingOp ring : kernel.getOps<RingOp>()) {
-    RingType type = ring.getType();
-    ring.setOffset(take(type.getDepth() * type.getSlot().getBytes()));
+namespace {
+/// What a kernel has taken of shared and tensor memory.
+struct Memory {
+  int64_t takeBytes(int64_t count) {
+    return std::exchange(bytes, bytes + count);
   }
-  for (RingOp ring : kernel.getOps<RingOp>()) {
-    ring.setBarriers(take(ring.getType().getDepth() * RingOp::kBarrierBytes));
-    ring.setReaders(countReadingWarps(ring));
+  int64_t take(SlotType slot, int64_t count) {
+    if (!slot.getInTensorMemory())
+      return takeBytes(count * slot.getBytes());
+    // Products start at multiples of 16 columns, and scales at multiples of 4.
+    columns = llvm::alignTo(columns, slot.getTensorColumns() < 16 ? 4 : 16);
+    return std::exchange(columns, columns + count * slot.getTensorColumns());
   }
-  return end;
+
+  int64_t bytes = 0, columns = 0;
+};
+} // namespace
+
+/// Lays out the slots, then the barriers.
+static Memory allocate(gpu::GPUFuncOp kernel) {
+  Memory memory;
+  auto placeScratch = [&](bool inTensorMemory) {
+    kernel.walk([&](ScratchOp scratch) {
+      if (scratch.getType().getInTensorMemory() == inTensorMemory)
+        scratch.setOffset(memory.take(scratch.getType(), 1));
+    });
+  };
+  placeScratch(/*inTensorMemory=*/false);
+  for (RingOp ring : kernel.getOps<RingOp>())
+    ring.setOffset(memory.take(ring.getType().getSlot(), ring.getNumBuffers()));
+  // These are the narrow ones, which would leave gaps before the rings.
+  placeScratch(/*inTensorMemory=*/true);
+
+  for (RingOp ring : kernel.getOps<RingOp>()) {
+    ring.setBarriers(
+        memory.takeBytes(ring.getType().getDepth() * RingOp::kBarrierBytes));
+    ring.setReaders(countWarps<AcquireOp>(ring));
+    if (int32_t writers = countWarps<ReserveOp>(ring))
+      ring.setWriters(writers);
+  }
+  if (memory.columns) {
+    constexpr uint64_t kFewestColumns = 32;
+    TensorMemoryUse{
+        int32_t(std::max(llvm::PowerOf2Ceil(memory.columns), kFewestColumns)),
+        int32_t(memory.takeBytes(sizeof(int32_t)))}
+        .record(kernel);
+  }
+  return memory;
 }
 
 namespace {
@@ -55,7 +89,13 @@ struct TileAllocatePass
     DenseMap<Operation *, int64_t> sizes;
     WalkResult result =
         getOperation().walk([&](gpu::GPUFuncOp kernel) -> WalkResult {
-          int64_t bytes = sizes[kernel] = allocate(kernel);
+          auto [bytes, columns] = allocate(kernel);
+          sizes[kernel] = bytes;
+          if (columns > kTensorColumns)
+            return kernel.emitError()
+                   << "needs " << columns
+                   << " columns of tensor memory, but a block has "
+                   << kTensorColumns;
           if (bytes <= capacity)
             return WalkResult::advance();
           return kernel.emitError()

@@ -85,7 +85,7 @@ struct RetypeOp : ConversionPattern {
   matchAndRewrite(Operation *op, ArrayRef<Value> operands,
                   ConversionPatternRewriter &rewriter) const override {
     if (!op->hasTrait<OpTrait::Elementwise>() &&
-        !isa<AnchorOp, MmaOp, WaitOp>(op))
+        !isa<AnchorOp, MmaOp, TensorLoadOp, TensorStoreOp, WaitOp>(op))
       return failure();
     SmallVector<Type> types;
     if (failed(getTypeConverter()->convertTypes(op->getResultTypes(), types)))
@@ -130,6 +130,28 @@ struct DistributeView : OpConversionPattern<Op> {
       return from.getIndex(op.getSourceCoordinate(to.getCoordinate(index)));
     });
     rewriter.replaceOpWithNewOp<vector::ShuffleOp>(op, source, source, mask);
+    return success();
+  }
+};
+
+struct DistributeConcat : OpConversionPattern<ConcatOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(ConcatOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    ThreadBuilder b(op, rewriter);
+    auto type = cast<RankedTensorType>(op.getSources().front().getType());
+    auto sources = llvm::map_to_vector(
+        adaptor.getSources(), [&](Value source) { return b.split(source); });
+    Registers from(type), to(op.getType());
+    int64_t width = type.getDimSize(1);
+    rewriter.replaceOp(
+        op,
+        b.join(llvm::map_to_vector(llvm::seq(to.size()), [&](int64_t index) {
+          auto [row, column] = to.getCoordinate(index);
+          return sources[column / width][from.getIndex({row, column % width})];
+        })));
     return success();
   }
 };
@@ -353,11 +375,12 @@ struct TileDistributePass
         [&](Operation *op) { return converter.isLegal(op); });
     target.addIllegalOp<IncrementOp>();
     RewritePatternSet patterns(&getContext());
-    patterns.add<RetypeOp, DistributeAny, DistributeColumnsBefore,
-                 DistributeConstant, DistributeIota, DistributeReduce,
-                 DistributeView<BroadcastOp>, DistributeView<PermuteOp>,
-                 DistributeView<SliceOp>, DistributeView<TransposeOp>>(
-        converter, &getContext());
+    patterns
+        .add<RetypeOp, DistributeAny, DistributeColumnsBefore, DistributeConcat,
+             DistributeConstant, DistributeIota, DistributeReduce,
+             DistributeView<BroadcastOp>, DistributeView<PermuteOp>,
+             DistributeView<SliceOp>, DistributeView<TransposeOp>>(
+            converter, &getContext());
     populateDistributeMemoryPatterns(converter, patterns);
     scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns,
                                                          target);

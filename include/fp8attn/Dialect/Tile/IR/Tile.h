@@ -31,6 +31,23 @@ constexpr int kGroupSize = kWarpSize * kWarpsPerGroup;
 constexpr int kMmaRows = 64;
 constexpr int kMmaDepthBytes = 32;
 
+/// Tensor memory has this many rows, and this many columns of 32 bits.
+constexpr int kTensorLanes = 128;
+constexpr int kTensorColumns = 512;
+
+/// What `--tile-allocate` records on a kernel that has slots in tensor memory.
+struct TensorMemoryUse {
+  static std::optional<TensorMemoryUse> of(mlir::gpu::GPUFuncOp kernel);
+  void record(mlir::gpu::GPUFuncOp kernel) const;
+
+  int32_t columns;
+  /// Where in shared memory the address of the first column lies.
+  int32_t addressOffset;
+};
+
+/// The number of warps of the role around `op`; 0 outside the roles.
+int32_t getRoleWarps(mlir::Operation *op);
+
 /// A row and a column, or a number of each.
 using Coordinate = std::array<int64_t, 2>;
 

@@ -19,8 +19,8 @@ def Tile_Dialect : Dialect {
     produces a tile states its layout, and no op moves data between threads
     except `tile.reduce`.
 
-    A *ring* is a queue of slots in shared memory between warp roles. Barriers
-    and their phases do not exist at this level.
+    A *ring* is a queue of slots between warp roles, in shared or tensor memory.
+    Barriers and their phases do not exist at this level.
 
     A few ops belong to the host function, where they join `memref` and
     `gpu.launch_func` to describe a launch plan.
@@ -30,6 +30,7 @@ def Tile_Dialect : Dialect {
     "::mlir::StringAttr":$name,
     "::mlir::UnitAttr":$result,
     "::mlir::IntegerAttr":$alignment,
+    "::mlir::DenseI32ArrayAttr":$tensor_memory,
     "::mlir::UnitAttr":$overlaps_previous);
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
@@ -65,6 +66,9 @@ def Tile_LayoutAttr : AttrDef<Tile_Dialect, "Layout",
     static LayoutAttr getAccumulator(::mlir::MLIRContext *context);
     /// WGMMA's 8-bit left operand in registers.
     static LayoutAttr getLeftOperand(::mlir::MLIRContext *context);
+    /// Thread `i` of `threads` holds all of row `i`.
+    static LayoutAttr getRowPerThread(::mlir::MLIRContext *context,
+                                      int64_t threads = 128);
 
     unsigned getNumThreadBits() const { return getRows().size(); }
     ::llvm::ArrayRef<int64_t> getSteps(unsigned axis) const {
@@ -87,23 +91,33 @@ class Tile_Type<string name, string typeMnemonic>
   let mnemonic = typeMnemonic;
 }
 
-def Tile_SlotType : Tile_Type<"Slot", "slot"> {
-  let summary = "A matrix in shared memory";
+def Tile_AnySlot : Tile_Type<"Slot", "slot"> {
+  let summary = "A matrix in shared or tensor memory";
   let description = [{
-    A row has 32 or 64 bytes, or a multiple of 128. Wide matrices are stored as
-    panels of 128-byte rows, and each panel is swizzled as TMA and the tensor
-    cores expect for its row width.
+    In shared memory, a row has 16, 32 or 64 bytes, or a multiple of 128. Wide
+    matrices are stored as panels of 128-byte rows, and each panel is swizzled
+    as TMA and the tensor cores expect for its row width.
+
+    A slot in tensor memory, such as `!tile.slot<128x144xf32, tensor>`, has 64
+    or 128 rows of whole 32-bit words.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns,
-                        "::mlir::Type":$elementType);
-  let assemblyFormat =
-      "`<` custom<MatrixShape>($rows, $columns, $elementType) `>`";
+                        "::mlir::Type":$elementType, "bool":$inTensorMemory);
+  let builders = [
+    TypeBuilder<(ins "int64_t":$rows, "int64_t":$columns,
+                     "::mlir::Type":$elementType), [{
+      return $_get($_ctxt, rows, columns, elementType, false);
+    }]>];
+  let assemblyFormat = [{
+    `<` custom<Matrix>($rows, $columns, $elementType, $inTensorMemory) `>`
+  }];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     /// The swizzle repeats every eight rows, on absolute addresses.
     static constexpr int64_t kAlignment = 1024;
+    static constexpr int64_t kTensorColumnBytes = 4;
 
-    /// The fewest columns of a slot that can hold `columns`.
+    /// The fewest columns of a swizzled slot that can hold `columns`.
     static int64_t padColumns(int64_t columns, ::mlir::Type elementType);
 
     int64_t getElementBytes() const {
@@ -118,8 +132,24 @@ def Tile_SlotType : Tile_Type<"Slot", "slot"> {
       return ::llvm::alignTo(getRows() * getSwizzleBytes(), kAlignment);
     }
     int64_t getBytes() const { return getNumPanels() * getPanelBytes(); }
+
+    int64_t getTensorColumns() const {
+      return getRowBytes() / kTensorColumnBytes;
+    }
+    /// Its size in the unit of its memory's addresses.
+    int64_t getExtent() const {
+      return getInTensorMemory() ? getTensorColumns() : getBytes();
+    }
   }];
 }
+
+class Tile_SlotIn<string memory, string test> : Type<
+    And<[Tile_AnySlot.predicate,
+         CPred<test # "::llvm::cast<::fp8attn::tile::SlotType>($_self)"
+                      ".getInTensorMemory()">]>,
+    "slot in " # memory # " memory", "::fp8attn::tile::SlotType">;
+def Tile_SlotType : Tile_SlotIn<"shared", "!">;
+def Tile_TensorSlot : Tile_SlotIn<"tensor", "">;
 
 def Tile_RingType : Tile_Type<"Ring", "ring"> {
   let summary = "A queue of slots; its depth is a power of two";

@@ -63,7 +63,8 @@ def Tile_RolesOp : Tile_Op<"roles",
   let summary = "Splits the block's warps among concurrent roles";
   let description = [{
     Role `i` runs on `warps[i]` warps, with `registers[i]` registers per thread.
-    Each role starts at a warpgroup boundary, and its argument numbers its
+    A role joins the warpgroup of the one before it if both fit in it and have
+    the same registers. Otherwise it starts a new one. Its argument numbers its
     warpgroups. All roles see what the kernel did before this op, and only the
     return may follow it.
   }];
@@ -73,8 +74,11 @@ def Tile_RolesOp : Tile_Op<"roles",
       "`warps` $warps `registers` $registers attr-dict-with-keyword $roles";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
+    int32_t getFirstWarp(unsigned role);
+    /// The warpgroups that a role starts; none if it joins one.
     int32_t getNumGroups(unsigned role) {
-      return ::llvm::divideCeil(getWarps()[role], kWarpsPerGroup);
+      return getFirstWarp(role) % kWarpsPerGroup
+                 ? 0 : ::llvm::divideCeil(getWarps()[role], kWarpsPerGroup);
     }
     /// The index of the role that holds `op`.
     unsigned getRoleOf(::mlir::Operation *op);
@@ -99,18 +103,27 @@ def Tile_RingOp : Tile_Op<"ring", [HasParent<"::mlir::gpu::GPUFuncOp">]> {
   let summary = "Declares a ring";
   let description = [{
     One role fills the slots in order. Every warp of the roles that acquire from
-    the ring reads each slot. `--tile-allocate` sets the attributes: where the
-    slots and their barriers lie, and how many warps read.
+    the ring reads each slot. `--tile-allocate` sets where the slots and their
+    barriers lie, and how many warps read and write each.
+
+    With `buffers`, a power of two, the slots take turns in that many places: a
+    slot is free once the slot that many before it has been released.
   }];
   let arguments = (ins OptionalAttr<I32Attr>:$offset,
                        OptionalAttr<I32Attr>:$barriers,
-                       OptionalAttr<I32Attr>:$readers);
+                       OptionalAttr<I32Attr>:$readers,
+                       DefaultValuedOptionalAttr<I32Attr, "1">:$writers,
+                       DefaultValuedOptionalAttr<I32Attr, "0">:$buffers);
   let results = (outs Tile_RingType:$ring);
   let assemblyFormat = "attr-dict `:` qualified(type($ring))";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     /// Each slot has two 8-byte barriers: one says full, the other free.
     static constexpr int64_t kBarrierBytes = 16;
+
+    int64_t getNumBuffers() {
+      return getBuffers() ? getBuffers() : getType().getDepth();
+    }
   }];
 }
 
@@ -163,15 +176,61 @@ def Tile_AcquireOp : Tile_Op<"acquire", [InferTypeOpAdaptor]> {
     One wait for several rings costs the latency of one barrier.
   }];
   let arguments = (ins Variadic<Tile_RingType>:$rings);
-  let results = (outs Variadic<Tile_SlotType>:$slots);
+  let results = (outs Variadic<Tile_AnySlot>:$slots);
   let assemblyFormat = "$rings attr-dict `:` type($rings)";
   let hasVerifier = 1;
 }
 
 def Tile_ReleaseOp : Tile_Op<"release"> {
   let summary = "Ends this warp's reading of an acquired slot";
-  let arguments = (ins Tile_SlotType:$slot);
-  let assemblyFormat = "$slot attr-dict `:` qualified(type($slot))";
+  let description = [{
+    With `after_products`, it ends once all that the warp has started with
+    `tile.tensor_mma` and `tile.copy_scales` has finished. The warp goes on.
+  }];
+  let arguments = (ins Tile_AnySlot:$slot, UnitAttr:$afterProducts);
+  let assemblyFormat = [{
+    $slot (`after_products` $afterProducts^)? attr-dict `:`
+    qualified(type($slot))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ReserveOp : Tile_Op<"reserve", [
+    TypesMatchWith<"result is the ring's slot", "ring", "slot",
+                   "::llvm::cast<RingType>($_self).getSlot()">]> {
+  let summary = "Waits until a ring's next slot is free, to write it";
+  let description = [{
+    The slot holds what its last writers and readers left there.
+  }];
+  let arguments = (ins Tile_RingType:$ring);
+  let results = (outs Tile_AnySlot:$slot);
+  let assemblyFormat = "$ring attr-dict `:` qualified(type($ring))";
+  let hasVerifier = 1;
+}
+
+def Tile_PublishOp : Tile_Op<"publish"> {
+  let summary = "Ends this warp's writing of a reserved slot";
+  let description = [{
+    The slot is full once all its writers have done this. `after_products` is as
+    in `tile.release`.
+  }];
+  let arguments = (ins Tile_AnySlot:$slot, UnitAttr:$afterProducts);
+  let assemblyFormat = [{
+    $slot (`after_products` $afterProducts^)? attr-dict `:`
+    qualified(type($slot))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_SkipOp : Tile_Op<"skip"> {
+  let summary = "Leaves a ring's next slots to the role's other warpgroups";
+  let description = [{
+    In a role that skips, each of the ring's slots is for one warpgroup. It must
+    be the same one each time round, since a barrier tells only neighbouring
+    rounds apart.
+  }];
+  let arguments = (ins Tile_RingType:$ring, I32:$count);
+  let assemblyFormat = "$ring `by` $count attr-dict `:` qualified(type($ring))";
   let hasVerifier = 1;
 }
 
@@ -181,13 +240,14 @@ def Tile_ScratchOp : Tile_Op<"scratch"> {
     `tile.sync` orders its uses. `--tile-allocate` sets the offset.
   }];
   let arguments = (ins OptionalAttr<I32Attr>:$offset);
-  let results = (outs Tile_SlotType:$slot);
+  let results = (outs Tile_AnySlot:$slot);
   let assemblyFormat = "attr-dict `:` qualified(type($slot))";
   let hasVerifier = 1;
 }
 
 def Tile_SyncOp : Tile_Op<"sync"> {
   let summary = "Orders shared memory among a warpgroup and its products";
+  let description = "In a role of one warp, it orders that warp's.";
   let assemblyFormat = "attr-dict";
   let hasVerifier = 1;
 }
@@ -437,6 +497,14 @@ def Tile_SliceOp : Tile_ViewOp<"slice"> {
   let hasVerifier = 1;
 }
 
+def Tile_ConcatOp : Tile_Op<"concat",
+    [Pure, SameTypeOperands, InferTypeOpAdaptor]> {
+  let summary = "Puts tiles side by side";
+  let arguments = (ins Variadic<Tile_Tile>:$sources);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$sources attr-dict `:` type($sources)";
+}
+
 //===----------------------------------------------------------------------===//
 // Reductions
 //===----------------------------------------------------------------------===//
@@ -500,5 +568,7 @@ def Tile_FmaToCountOp : Tile_Op<"fma_to_count",
   let assemblyFormat = "operands attr-dict `:` type($lhs) `to` type($result)";
   let extraClassDeclaration = [{ static constexpr double kUnit = 0x1p-24; }];
 }
+
+include "fp8attn/Dialect/Tile/IR/TileTensorOps.td"
 
 #endif // FP8ATTN_DIALECT_TILE_IR_TILEOPS_TD

@@ -1,0 +1,286 @@
+//===- TensorMemory.cpp - Tensor memory and its products, as tcgen05 ------===//
+//
+// An address holds a lane in its high half and a column of 32 bits in its low
+// half. A warp reaches the quarter of the lanes that its place in its warpgroup
+// gives; a slot of 64 rows uses the first 16 lanes of each quarter.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Descriptors.h"
+#include "InlinePTX.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace fp8attn::tile;
+
+using NVVM::Tcgen05FenceKind;
+using NVVM::Tcgen05LdStShape;
+
+constexpr int64_t kColumnBytes = SlotType::kTensorColumnBytes;
+constexpr int64_t kLaneShift = 16;
+
+//===----------------------------------------------------------------------===//
+// Allocation
+//===----------------------------------------------------------------------===//
+
+static void synchronizeBlock(NVVMBuilder &b) {
+  NVVM::Tcgen05FenceOp::create(b, Tcgen05FenceKind::BEFORE_THREAD_SYNC);
+  NVVM::Barrier0Op::create(b);
+  NVVM::Tcgen05FenceOp::create(b, Tcgen05FenceKind::AFTER_THREAD_SYNC);
+}
+
+Value fp8attn::tile::getTensorMemory(NVVMBuilder &b, Operation *op,
+                                     int64_t column) {
+  auto use = TensorMemoryUse::of(op->getParentOfType<gpu::GPUFuncOp>());
+  Value base =
+      LLVM::LoadOp::create(b, b.getI32Type(), b.getShared(use->addressOffset));
+  return LLVM::IntToPtrOp::create(
+      b, NVVMBuilder::getPointerType(b.getContext(), /*inTensorMemory=*/true),
+      b.apply<arith::AddIOp>(b.makeUniform(base), column));
+}
+
+void fp8attn::tile::allocateTensorMemory(RewriterBase &rewriter,
+                                         gpu::GPUFuncOp kernel) {
+  std::optional<TensorMemoryUse> use = TensorMemoryUse::of(kernel);
+  if (!use)
+    return;
+  NVVMBuilder b(kernel, rewriter);
+  auto inFirstWarp = [&](function_ref<void()> body) {
+    b.buildIf(b.compare(arith::CmpIPredicate::eq, b.getWarpId(), 0), body);
+  };
+  // This precedes `tile.admit_next`: a block of the next launch could otherwise
+  // take the memory, and hold it while it waits for this one.
+  b.setInsertionPointToStart(&kernel.front());
+  inFirstWarp([&] {
+    NVVM::Tcgen05AllocOp::create(b, b.getShared(use->addressOffset),
+                                 b.constant(use->columns));
+    NVVM::Tcgen05RelinquishAllocPermitOp::create(b);
+  });
+  synchronizeBlock(b);
+
+  kernel.walk([&](gpu::ReturnOp end) {
+    b.setInsertionPoint(end);
+    synchronizeBlock(b);
+    inFirstWarp([&] {
+      NVVM::Tcgen05DeallocOp::create(b, getTensorMemory(b, end, 0),
+                                     b.constant(use->columns));
+    });
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Loads and stores
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// The instructions that move a thread's share of a tile.
+class Transfer {
+public:
+  Transfer(NVVMBuilder &b, SlotType type, Value slot, Value column,
+           ShapedType share)
+      : words(share.getNumElements() * type.getElementBytes() / kColumnBytes),
+        order(llvm::to_vector(llvm::seq(words))) {
+    if (type.getRows() != kTensorLanes) {
+      bool isWide = type.getElementType().isF32();
+      shape = isWide ? Tcgen05LdStShape::SHAPE_16X256B
+                     : Tcgen05LdStShape::SHAPE_16X128B;
+      order = interleaveRows(words, isWide ? 2 : 1);
+      columnsPerWord = 2;
+    }
+    Value lane = b.apply<arith::MulIOp>(
+        b.apply<arith::RemUIOp>(b.getWarpId(), kWarpsPerGroup),
+        kWarpSize << kLaneShift);
+    address = b.advance(
+        b.advance(b.getSlotData(slot), lane),
+        b.apply<arith::DivUIOp>(column, kColumnBytes / type.getElementBytes()));
+  }
+
+  /// Calls `body` with each instruction's address, first word and word count.
+  void forEach(NVVMBuilder &b,
+               function_ref<void(Value, int64_t, int64_t)> body) const {
+    // Short pieces let ptxas start on the first while the others move, and
+    // spare it long runs of neighbouring registers.
+    constexpr uint64_t kMostWords = 32;
+    for (int64_t first = 0, count; first < words; first += count) {
+      count = std::min(kMostWords, llvm::bit_floor<uint64_t>(words - first));
+      body(b.advance(address, first * columnsPerWord), first, count);
+    }
+  }
+
+  int64_t words;
+  /// The row-major index of each word that the instructions move.
+  SmallVector<int64_t> order;
+  Tcgen05LdStShape shape = Tcgen05LdStShape::SHAPE_32X32B;
+
+private:
+  int64_t columnsPerWord = 1;
+  Value address;
+};
+
+struct LowerTensorLoad : OpConversionPattern<TensorLoadOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(TensorLoadOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    NVVMBuilder b(op, rewriter);
+    Transfer transfer(b, op.getSlot().getType(), adaptor.getSlot(),
+                      op.getColumn(), op.getType());
+    SmallVector<Value> words;
+    transfer.forEach(b, [&](Value address, int64_t, int64_t count) {
+      Type type = b.getI32Type();
+      Value loaded = NVVM::Tcgen05LdOp::create(
+          b, count == 1 ? type : VectorType::get(count, type), /*pack=*/false,
+          transfer.shape, address, /*offset=*/nullptr);
+      words.append(count == 1 ? SmallVector<Value>{loaded} : b.split(loaded));
+    });
+    NVVM::Tcgen05WaitOp::create(b, NVVM::Tcgen05WaitKind::LOAD);
+    // Nothing else keeps LLVM from moving a use above the wait.
+    for (Value &word : words)
+      word = buildPin(b, word);
+    words = applyPermutation(words, invertPermutationVector(transfer.order));
+    rewriter.replaceOp(op,
+                       b.regroup(b.join(words), op.getType().getElementType()));
+    return success();
+  }
+};
+
+struct LowerTensorStore : OpConversionPattern<TensorStoreOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(TensorStoreOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    NVVMBuilder b(op, rewriter);
+    Transfer transfer(b, op.getSlot().getType(), adaptor.getSlot(),
+                      op.getColumn(), op.getTile().getType());
+    SmallVector<Value> words = applyPermutation(
+        b.split(b.regroup(op.getTile(), b.getI32Type())), transfer.order);
+    transfer.forEach(b, [&](Value address, int64_t first, int64_t count) {
+      NVVM::Tcgen05StOp::create(
+          b, /*unpack=*/false, transfer.shape, address,
+          count == 1 ? words[first]
+                     : b.join(ArrayRef(words).slice(first, count)),
+          /*offset=*/nullptr);
+    });
+    rewriter.eraseOp(op);
+    return success();
+  }
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Products
+//===----------------------------------------------------------------------===//
+
+/// The instruction descriptor of one step of the sum.
+static uint32_t describeProduct(TensorMmaOp op, uint32_t step) {
+  auto getFormat = [](SlotType slot) -> uint32_t {
+    return isa<Float8E5M2Type>(slot.getElementType());
+  };
+  uint32_t rows = op.getAccumulator().getType().getRows();
+  uint32_t bits = getFormat(op.getLhs().getType()) << 7 |
+                  getFormat(op.getRhs().getType()) << 10 |
+                  uint32_t(op.getTransposed()) << 16 | op.getWidth() / 8 << 17 |
+                  rows / 16 << 24;
+  constexpr uint32_t kF32Accumulator = 1 << 4, kE8M0Scales = 1 << 23;
+  if (!op.getLhsScales())
+    return bits | kF32Accumulator;
+  // Each operand's scale is this byte of its word.
+  uint32_t byte = step % CopyScalesOp::kBlocks;
+  return bits | kE8M0Scales | byte << 4 | byte << 29;
+}
+
+constexpr int64_t kScaleColumns = CopyScalesOp::kLineBytes / kColumnBytes;
+
+namespace {
+struct LowerTensorMma : OpConversionPattern<TensorMmaOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(TensorMmaOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    NVVMBuilder b(op, rewriter);
+    int64_t steps = op.getDepth() / kMmaDepthBytes;
+    auto describe = [&](const SharedMatrix &matrix) {
+      return getDescriptors(b, matrix, steps, DescriptorVersion::Tcgen05);
+    };
+    auto getColumn = [&](Value slot, int64_t column) {
+      return b.advance(b.getSlotData(slot), column);
+    };
+    SlotType lhsType = op.getLhs().getType(), rhsType = op.getRhs().getType();
+    SmallVector<Value> lhs;
+    if (lhsType.getInTensorMemory())
+      for (int64_t step : llvm::seq(steps))
+        lhs.push_back(
+            getColumn(adaptor.getLhs(), step * kMmaDepthBytes / kColumnBytes));
+    else
+      lhs = describe({lhsType, adaptor.getLhs(), op.getLhsRow()});
+    SmallVector<Value> rhs =
+        op.getTransposed()
+            ? describe({rhsType, adaptor.getRhs(), b.constant(0),
+                        op.getRhsStart(), /*isTransposed=*/true})
+            : describe({rhsType, adaptor.getRhs(), op.getRhsStart()});
+    Value accumulator = getColumn(adaptor.getAccumulator(), op.getColumn());
+
+    b.buildElected([&] {
+      Value accumulate = op.getAccumulate();
+      for (int64_t step : llvm::seq(steps)) {
+        Value instruction = b.constant(describeProduct(op, step));
+        int64_t scales = step / CopyScalesOp::kBlocks * kScaleColumns;
+        if (op.getLhsScales())
+          NVVM::Tcgen05MMABlockScaleOp::create(
+              b, NVVM::MMABlockScaleKind::MXF8F6F4, NVVM::CTAGroupKind::CTA_1,
+              NVVM::Tcgen05MMABlockScale::BLOCK32,
+              NVVM::Tcgen05MMACollectorOp::DISCARD, accumulator, lhs[step],
+              rhs[step], instruction, accumulate,
+              getColumn(adaptor.getLhsScales(), scales),
+              getColumn(adaptor.getRhsScales(), scales));
+        else
+          NVVM::Tcgen05MMAOp::create(
+              b, NVVM::Tcgen05MMAKind::F8F6F4, NVVM::CTAGroupKind::CTA_1,
+              NVVM::Tcgen05MMACollectorOp::DISCARD, /*aShift=*/false,
+              accumulator, lhs[step], rhs[step], instruction, accumulate,
+              /*scaleInputD=*/nullptr, /*disableOutputLane=*/nullptr);
+        accumulate = arith::ConstantIntOp::create(b, 1, 1);
+      }
+    });
+    rewriter.eraseOp(op);
+    return success();
+  }
+};
+
+struct LowerCopyScales : OpConversionPattern<CopyScalesOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(CopyScalesOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    NVVMBuilder b(op, rewriter);
+    b.buildElected([&] {
+      for (int64_t tile : llvm::seq(
+               op.getTarget().getType().getTensorColumns() / kScaleColumns)) {
+        SharedMatrix lines = {
+            op.getSource().getType(), adaptor.getSource(),
+            b.constant(op.getRow() + tile * CopyScalesOp::kLines)};
+        // Every quarter of the lanes gets all 32 lines.
+        NVVM::Tcgen05CpOp::create(
+            b, NVVM::Tcgen05CpShape::SHAPE_32x128b, NVVM::CTAGroupKind::CTA_1,
+            NVVM::Tcgen05CpMulticast::WARPX4, /*srcFormat=*/nullptr,
+            b.advance(b.getSlotData(adaptor.getTarget()), tile * kScaleColumns),
+            getDescriptors(b, lines, 1, DescriptorVersion::Tcgen05).front());
+      }
+    });
+    rewriter.eraseOp(op);
+    return success();
+  }
+};
+} // namespace
+
+void fp8attn::tile::populateTensorMemoryPatterns(const TypeConverter &converter,
+                                                 RewritePatternSet &patterns) {
+  patterns
+      .add<LowerCopyScales, LowerTensorLoad, LowerTensorMma, LowerTensorStore>(
+          converter, patterns.getContext());
+}
