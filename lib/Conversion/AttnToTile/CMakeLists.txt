@@ -8,6 +8,7 @@ add_fp8attn_library(FP8AttnAttnToTile
   Host.cpp
   KeyMean.cpp
   MaxLogit.cpp
+  Outline.cpp
   QuantizeKernel.cpp
   Rebase.cpp
   Scales.cpp
