@@ -1,4 +1,4 @@
-add_library(fp8attn SHARED Compiler.cpp Recipes.cpp Runtime.cpp)
+add_library(fp8attn SHARED Compiler.cpp Recipes.cpp Runtime.cpp Session.cpp)
 export_fp8attn_library(fp8attn CAPI)
 target_precompile_headers(fp8attn REUSE_FROM FP8AttnPCH)
 target_link_libraries(fp8attn PRIVATE

@@ -2,35 +2,17 @@
 
 #include "fp8attn-c/Runtime.h"
 
+#include "Handles.h"
 #include "fp8attn/Runtime/CudaDevice.h"
 #include "fp8attn/Runtime/Executable.h"
 #include "fp8attn/Simulator/Simulator.h"
 
 using namespace fp8attn;
-using runtime::Status;
-
-struct Fp8attnError {
-  std::string message;
-};
-
-struct Fp8attnDevice {
-  std::shared_ptr<runtime::Device> device;
-  std::string name = device->getName();
-  std::string target = device->getTarget();
-};
 
 struct Fp8attnProgram {
   std::unique_ptr<runtime::Executable> executable;
   std::vector<Fp8attnTensorInfo> signature;
 };
-
-static Fp8attnError *wrap(const Status &status) {
-  return status.failed() ? new Fp8attnError{status.message()} : nullptr;
-}
-
-#define REQUIRE(pointer)                                                       \
-  if (!(pointer))                                                              \
-  return new Fp8attnError{std::string(__func__) + ": '" #pointer "' is null"}
 
 const char *fp8attnErrorGetMessage(const Fp8attnError *error) {
   return error ? error->message.c_str() : "";

@@ -3,6 +3,7 @@ add_fp8attn_library(FP8AttnRuntime
   Call.cpp
   CudaDevice.cpp
   Executable.cpp
+  Session.cpp
 
   DEPENDS
   FP8AttnArtifactIncGen

@@ -5,6 +5,7 @@
 #include "Support.h"
 
 #include <algorithm>
+#include <bitset>
 #include <charconv>
 #include <utility>
 
@@ -16,6 +17,36 @@ void Call::evaluate() {
   overflowed = false;
   for (size_t i = 0; i < plan.expressions.size(); ++i)
     values[i] = compute(plan.expressions[i]);
+}
+
+void Call::deriveSizes(std::span<Tensor> own) {
+  std::bitset<artifact::kMaxTensors * artifact::kMaxRank> derived;
+  auto forEachAxis = [&](auto visit) {
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const auto &axes = getTensor(plan, i).axes;
+      for (size_t axis = 0; axis < axes.size(); ++axis)
+        visit(i, *axes[axis], own[i].sizes[axis],
+              derived[i * artifact::kMaxRank + axis]);
+    }
+  };
+  forEachAxis([&](size_t i, const artifact::AxisT &axis, int64_t size,
+                  auto isDerived) {
+    isDerived = axis.size &&
+                (i >= plan.arguments.size() || size == FP8ATTN_SIZE_DERIVED);
+  });
+
+  // One derived size may read another; each round settles at least one.
+  bool changed = true;
+  for (size_t round = 0; changed && round <= derived.count(); ++round) {
+    evaluate();
+    changed = false;
+    forEachAxis([&](size_t, const artifact::AxisT &axis, int64_t &size,
+                    bool isDerived) {
+      if (isDerived)
+        changed |=
+            std::exchange(size, values[*axis.size]) != values[*axis.size];
+    });
+  }
 }
 
 int64_t Call::compute(const artifact::Expression &expression) {

@@ -23,6 +23,9 @@ public:
 
   /// Computes every expression from the tensors as they now are.
   void evaluate();
+  /// The same, after writing the sizes of the results, and those of arguments
+  /// that are FP8ATTN_SIZE_DERIVED. `own` are this call's tensors.
+  void deriveSizes(std::span<Tensor> own);
 
   int64_t &operator[](uint32_t expression) { return values[expression]; }
   void *getAddress(uint32_t expression) const {

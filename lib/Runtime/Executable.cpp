@@ -7,8 +7,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <bitset>
-#include <utility>
 
 using namespace fp8attn;
 using namespace fp8attn::artifact;
@@ -89,31 +87,8 @@ static Status checkCount(const PlanT &plan, size_t count) {
 Status Executable::inferShapes(std::span<runtime::Tensor> tensors,
                                size_t &workspaceBytes) const {
   RETURN_IF_FAILED(checkCount(*plan, tensors.size()));
-  std::bitset<kMaxTensors * kMaxRank> derived;
-  auto forEachAxis = [&](auto visit) {
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      const auto &axes = getTensor(*plan, i).axes;
-      for (size_t axis = 0; axis < axes.size(); ++axis)
-        visit(i, *axes[axis], tensors[i].sizes[axis],
-              derived[i * kMaxRank + axis]);
-    }
-  };
-  forEachAxis([&](size_t i, const AxisT &axis, int64_t size, auto isDerived) {
-    isDerived = axis.size &&
-                (i >= plan->arguments.size() || size == FP8ATTN_SIZE_DERIVED);
-  });
-
-  // One derived size may read another; each round settles at least one.
   Call call(*plan, tensors, {device->getMultiprocessorCount()});
-  bool changed = true;
-  for (size_t round = 0; changed && round <= derived.count(); ++round) {
-    call.evaluate();
-    changed = false;
-    forEachAxis([&](size_t, const AxisT &axis, int64_t &size, bool isDerived) {
-      if (isDerived)
-        changed |= std::exchange(size, call[*axis.size]) != call[*axis.size];
-    });
-  }
+  call.deriveSizes(tensors);
   RETURN_IF_FAILED(call.checkShapes());
   for (const CheckT *check : shapeChecks)
     RETURN_IF_FAILED(call.check(*check));

@@ -1,0 +1,141 @@
+//===- Session.cpp - The programs that a host's code calls ----------------===//
+
+#include "fp8attn/Runtime/Session.h"
+
+#include "Call.h"
+#include "Support.h"
+
+#include <algorithm>
+
+using namespace fp8attn;
+using namespace fp8attn::artifact;
+using namespace fp8attn::runtime;
+
+static size_t countBytes(const TensorT &type, const runtime::Tensor &tensor) {
+  size_t bytes = type.elementBytes;
+  for (size_t axis = 0; axis < type.axes.size(); ++axis)
+    bytes *= tensor.sizes[axis];
+  return bytes;
+}
+
+/// Appends the elements along `axis` and those after it, in row-major order.
+static void gather(const TensorT &type, const runtime::Tensor &tensor,
+                   size_t axis, const char *from, std::string &packed) {
+  size_t rank = type.axes.size();
+  if (axis == rank)
+    packed.append(from, type.elementBytes);
+  else if (axis + 1 == rank && tensor.strides[axis] == 1)
+    packed.append(from, tensor.sizes[axis] * type.elementBytes);
+  else
+    for (int64_t i = 0; i < tensor.sizes[axis]; ++i)
+      gather(type, tensor, axis + 1,
+             from + i * tensor.strides[axis] * type.elementBytes, packed);
+}
+
+Session::~Session() {
+  for (MemoryRange range : scratch)
+    device->deallocate(range.address);
+}
+
+Session::Program &Session::getProgram(LinkedArtifact artifact) {
+  Program &program = programs[artifact.key];
+  if (program.plan)
+    return program;
+  if (ArtifactT contents;
+      !read(artifact.bytes, contents).failed() && !contents.programs.empty())
+    program.plan = std::move(contents.programs.front()->plan);
+  return program;
+}
+
+void Session::inferShapes(LinkedArtifact artifact,
+                          std::span<runtime::Tensor> tensors) {
+  const PlanT *plan = getProgram(artifact).plan.get();
+  if (!plan || tensors.size() != getNumTensors(*plan))
+    return;
+  Call(*plan, tensors, {.multiprocessors = 1}).deriveSizes(tensors);
+  for (runtime::Tensor &result : tensors.subspan(plan->arguments.size()))
+    for (int64_t &size : result.sizes)
+      size = std::max<int64_t>(size, 0);
+}
+
+Status Session::reserve(size_t bytes) {
+  size_t present = scratch.empty() ? 0 : scratch.back().bytes;
+  if (bytes <= present && !scratch.empty())
+    return Status::success();
+  if (takesHostMemory && !scratch.empty()) {
+    device->deallocate(scratch.back().address);
+    scratch.clear();
+  } else {
+    // Doubling keeps those that stay behind below the size of the last.
+    bytes = std::max({bytes, 2 * present, kWorkspaceAlignment});
+  }
+  void *address;
+  RETURN_IF_FAILED(device->allocate(bytes, address));
+  scratch.push_back({address, bytes});
+  return Status::success();
+}
+
+Status Session::launchOnCopies(const Executable &executable,
+                               std::span<const runtime::Tensor> tensors,
+                               size_t workspaceBytes) {
+  const PlanT &plan = executable.getPlan();
+  std::vector<size_t> offsets;
+  size_t end = workspaceBytes;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    offsets.push_back(end + -end % kWorkspaceAlignment);
+    end = offsets.back() + countBytes(getTensor(plan, i), tensors[i]);
+  }
+  RETURN_IF_FAILED(reserve(end));
+  auto *start = static_cast<std::byte *>(scratch.back().address);
+
+  std::vector<runtime::Tensor> copies(tensors.begin(), tensors.end());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const TensorT &type = getTensor(plan, i);
+    copies[i].data = start + offsets[i];
+    int64_t stride = 1;
+    for (size_t axis = type.axes.size(); axis--;
+         stride *= copies[i].sizes[axis])
+      copies[i].strides[axis] = stride;
+    if (i >= plan.arguments.size())
+      continue;
+    std::string packed;
+    gather(type, tensors[i], 0, static_cast<const char *>(tensors[i].data),
+           packed);
+    RETURN_IF_FAILED(
+        device->copy(copies[i].data, packed.data(), packed.size()));
+  }
+  RETURN_IF_FAILED(executable.run(copies, {start, workspaceBytes}, stream));
+  for (size_t i = plan.arguments.size(); i < tensors.size(); ++i)
+    RETURN_IF_FAILED(device->copy(tensors[i].data, copies[i].data,
+                                  countBytes(getTensor(plan, i), tensors[i])));
+  return Status::success();
+}
+
+Status Session::launch(Program &program, std::string_view artifact,
+                       std::span<const runtime::Tensor> tensors) {
+  if (!device)
+    return fail("there is no device to run on");
+  if (!program.executable)
+    RETURN_IF_FAILED(Executable::load(device, artifact, program.executable));
+  std::vector<runtime::Tensor> inferred(tensors.begin(), tensors.end());
+  size_t workspaceBytes;
+  RETURN_IF_FAILED(program.executable->inferShapes(inferred, workspaceBytes));
+  if (takesHostMemory)
+    return launchOnCopies(*program.executable, tensors, workspaceBytes);
+  RETURN_IF_FAILED(reserve(workspaceBytes));
+  return program.executable->run(tensors, scratch.back(), stream);
+}
+
+Status Session::run(LinkedArtifact artifact,
+                    std::span<const runtime::Tensor> tensors) {
+  Program &program = getProgram(artifact);
+  Status status = launch(program, artifact.bytes, tensors);
+  const PlanT *plan = program.plan.get();
+  // All ones are NaN in every float type.
+  if (status.failed() && takesHostMemory && plan &&
+      tensors.size() == getNumTensors(*plan))
+    for (size_t i = plan->arguments.size(); i < tensors.size(); ++i)
+      std::fill_n(static_cast<uint8_t *>(tensors[i].data),
+                  countBytes(getTensor(*plan, i), tensors[i]), 0xFF);
+  return status;
+}
