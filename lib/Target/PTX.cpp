@@ -3,6 +3,7 @@
 #include "fp8attn/Target/DeviceCode.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
@@ -100,6 +101,16 @@ FailureOr<std::string> fp8attn::translateToPTX(gpu::GPUModuleOp module,
   std::unique_ptr<llvm::TargetMachine> machine = createMachine(chip);
   if (!machine)
     return emitError(module.getLoc(), "LLVM knows no target '") << chip << "'";
+
+  // Translation crashes at a constant that a printer has left out.
+  WalkResult elided = module.walk([](LLVM::ConstantOp op) -> WalkResult {
+    auto value = dyn_cast<DenseResourceElementsAttr>(op.getValue());
+    if (!value || value.getRawHandle().getBlob())
+      return WalkResult::advance();
+    return emitError(op.getLoc(), "the elements of this constant were elided");
+  });
+  if (elided.wasInterrupted())
+    return failure();
 
   // Translation takes each access's default alignment from the data layout.
   Builder builder(module.getContext());

@@ -72,8 +72,13 @@ std::unique_ptr<MemoryBuffer> tools::readFile(StringRef path) {
 
 void tools::replaceFile(StringRef path, StringRef contents) {
   auto write = [&](raw_ostream &stream) {
-    stream << contents;
-    return Error::success();
+    auto &file = static_cast<raw_fd_ostream &>(stream);
+    file << contents;
+    file.flush();
+    // The stream would abort at an error that nobody has cleared.
+    std::error_code error = file.error();
+    file.clear_error();
+    return error ? createFileError(path, error) : Error::success();
   };
   if (path == "-" || !sys::fs::exists(path))
     return exitOnError(writeToOutput(path, write));
