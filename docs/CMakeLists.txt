@@ -12,6 +12,7 @@ add_reference_page(attn-passes.md Dialect/Attn/Transforms/Passes.td -gen-pass-do
 add_reference_page(tile-ops.md Dialect/Tile/IR/TileOps.td -gen-dialect-doc -dialect=tile)
 add_reference_page(tile-passes.md Dialect/Tile/Transforms/Passes.td -gen-pass-doc)
 add_reference_page(conversion-passes.md Conversion/Passes.td -gen-pass-doc)
+add_reference_page(embed-passes.md Embed/Passes.td -gen-pass-doc)
 
 add_custom_target(reference ALL DEPENDS ${TABLEGEN_OUTPUT})
 add_custom_target(update-reference

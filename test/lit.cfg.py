@@ -18,6 +18,10 @@ config.substitutions += [
     ("%{source}", config.source_dir),
     ("%{build}", config.binary_dir),
     ("%{examples}", os.path.join(config.source_dir, "examples")),
+    (
+        "%{compilers}",
+        f"-DCMAKE_C_COMPILER={config.c_compiler} -DCMAKE_CXX_COMPILER={config.cxx_compiler}",
+    ),
 ]
 
 # Runs the @main of upstream dialects on the CPU, and prints each tensor on one line.

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.25)
+project(AttentionInC LANGUAGES C)
+
+find_package(FP8Attn 0.1 REQUIRED COMPONENTS CAPI)
+
+add_executable(attention attention.c)
+target_link_libraries(attention PRIVATE FP8Attn::CAPI m)

@@ -1,0 +1,50 @@
+//===- Embed.cpp - fp8attn inside a host compiler -------------------------===//
+
+#include "fp8attn/Embed.h"
+
+#include "fp8attn/Dialect/Attn/Transforms/Passes.h"
+#include "fp8attn/Embed/Passes.h"
+#include "fp8attn/InitAll.h"
+
+#include <mutex>
+
+using namespace mlir;
+using namespace fp8attn;
+
+static void buildFusionPipeline(OpPassManager &pm, bool requireFused) {
+  pm.addPass(attn::createAttnInsertQuantizersPass());
+  pm.addPass(attn::createAttnFusePass({.requireFused = requireFused}));
+}
+static void buildAny(OpPassManager &pm, const AttnToNVVMOptions &options) {
+  buildFusionPipeline(pm, /*requireFused=*/true);
+  pm.addPass(createAttnOutlinePass({.keepProgram = true}));
+  OpPassManager lowering(ModuleOp::getOperationName());
+  buildAttnToNVVMPipeline(lowering, options);
+  pm.addPass(createAttnOnProgramsPass({.pipelines = {lowering}}));
+}
+
+void fp8attn::buildAttnEmbedPipeline(OpPassManager &pm,
+                                     const AttnEmbedOptions &options) {
+  buildFusionPipeline(pm, options.requireFused);
+  pm.addPass(createAttnOutlinePass());
+  pm.addPass(createAttnLinkPass({.target = options.target,
+                                 .pipelineOptions = options.pipelineOptions,
+                                 .ptxas = options.ptxas,
+                                 .cache = options.cache}));
+  pm.addPass(attn::createAttnDecomposePass());
+}
+
+void fp8attn::registerAll(DialectRegistry &registry) {
+  registerAllDialects(registry);
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    registerEmbedPasses();
+    PassPipelineRegistration<AttnToNVVMOptions>(
+        "attn-to-nvvm", "Fuse attention, and lower it to NVVM kernels",
+        buildAny);
+    registerAllPasses();
+    PassPipelineRegistration<AttnEmbedOptions>(
+        "attn-embed", "Fuse and compile attention, and call it from the host",
+        buildAttnEmbedPipeline);
+  });
+}
