@@ -189,9 +189,11 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
   }
 
   LogicalResult convert(ModuleOp module) {
-    if (target != "sm_90a")
+    const Target *chip = Target::find(target);
+    if (!chip)
       return emitError(module.getLoc())
-             << "unsupported target '" << target << "'; there is only sm_90a";
+             << "unsupported target '" << target << "'; there are "
+             << Target::describeAll();
     FailureOr<func::FuncOp> function = getOnlyFunction(module);
     if (failed(function))
       return failure();
@@ -216,7 +218,7 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
       alignRows(rewriter, op);
     for (attn::ComputeScaleOp op : body.getOps<attn::ComputeScaleOp>())
       separateAmax(rewriter, op);
-    Stages stages(body);
+    Stages stages(body, *chip);
 
     rewriter.setInsertionPointToStart(module.getBody());
     module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),

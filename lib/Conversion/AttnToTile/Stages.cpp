@@ -89,18 +89,19 @@ static void foldQuantizer(Job &job, Value data, attn::FusedOp op) {
 
 /// The ops that quantize Q, if the attention kernel can run them itself; that
 /// saves writing Q to memory and reading it back. Otherwise none.
-static Job getFoldableQuantizer(attn::FusedOp op) {
+static Job getFoldableQuantizer(attn::FusedOp op, const Target &target) {
   Job job;
-  if (!getGuard(op) && HopperPlan::canQuantizeQueries(op))
+  if (!target.hasTensorMemory && !getGuard(op) &&
+      HopperPlan::canQuantizeQueries(op))
     foldQuantizer(job, op.getQuery(), op);
   return job;
 }
 
-Stages::Stages(Block &body) {
+Stages::Stages(Block &body, const Target &target) {
   DenseMap<Operation *, Job> quantizers;
   DenseSet<Operation *> folded;
   for (attn::FusedOp op : body.getOps<attn::FusedOp>())
-    folded.insert_range(quantizers[op] = getFoldableQuantizer(op));
+    folded.insert_range(quantizers[op] = getFoldableQuantizer(op, target));
 
   for (Operation &op : body) {
     if (auto fused = dyn_cast<attn::FusedOp>(op))

@@ -6,6 +6,7 @@
 #include "QuantizeKernel.h"
 
 #include "fp8attn/Dialect/Attn/IR/Attn.h"
+#include "fp8attn/Target/Targets.h"
 
 namespace fp8attn {
 
@@ -20,7 +21,7 @@ struct Stage {
 /// the job of an operand that it can take from registers.
 class Stages {
 public:
-  explicit Stages(mlir::Block &body);
+  Stages(mlir::Block &body, const Target &target);
 
   auto begin() const { return stages.begin(); }
   auto end() const { return stages.end(); }
