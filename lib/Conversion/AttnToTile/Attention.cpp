@@ -25,12 +25,11 @@ constexpr double kSmallestFactor = 0x1p-100;
 // On the host
 //===----------------------------------------------------------------------===//
 
-void Attention::inferSizes(Host &host, attn::FusedOp op) {
+void fp8attn::requireClauseSizes(Host &host, attn::AttentionOpInterface op) {
   TileBuilder &b = host.builder();
   Values query = host.getSizes(op.getQuery()), key = host.getSizes(op.getKey());
   Value batches = query[attn::Batch], heads = query[attn::Heads];
   Value keyHeads = key[attn::Heads], keyCount = key[attn::Sequence];
-  Value channels = b.index(op.getOutput().getType().getDimSize(attn::Channels));
   host.requireSizes(op.getKey(), "the key",
                     {batches, keyHeads, keyCount, query[attn::Channels]});
   host.require(b.bitAnd(b.less(0, keyHeads),
@@ -38,23 +37,13 @@ void Attention::inferSizes(Host &host, attn::FusedOp op) {
                "the query's {0} heads are not a multiple of the key's {1}",
                {heads, keyHeads});
 
-  Values value = {batches, keyHeads, keyCount, channels};
-  host.requireSizes(
-      op.getValue(), "the packed value",
-      getPackedSizes(host, value, op.getValue().getType(), op.getKeyOffsets()));
-  for (auto [role, sizes] :
-       llvm::zip_equal(attn::kRoles, ArrayRef<Values>{query, key, value})) {
-    attn::ScaledTensor operand = op.getScaledOperand(role);
-    Value offsets =
-        role == Role::Query ? op.getQueryOffsets() : op.getKeyOffsets();
-    host.requireSizes(operand.scale,
-                      ("the " + stringifyRole(role) + "'s scale").str(),
-                      getScaleSizes(host, sizes, operand.blocks, offsets));
-  }
   if (op.isRagged())
     host.requireSizes(op.getKeyOffsets(), "the key offsets",
                       host.getSizes(op.getQueryOffsets()));
   host.requireSizes(op.getSinks(), "the sinks", heads);
+  if (op.getKeyMean())
+    host.requireSizes(op.getKeyMean(), "the key's mean",
+                      getMeanSizes(host, key, op.getKeyOffsets()));
 
   Values scores = {batches, heads, query[attn::Sequence], keyCount};
   auto requireScoreSizes = [&](Value tensor, StringRef role) {
@@ -69,44 +58,71 @@ void Attention::inferSizes(Host &host, attn::FusedOp op) {
     requireScoreSizes(op.getMask(), "the mask");
   for (Value input : op.getScoreInputs())
     requireScoreSizes(input, "a score input");
-
-  host.setSizes(op.getOutput(),
-                {batches, heads, scores[attn::kQueryAxis], channels});
-  if (op.getLse())
-    host.setSizes(op.getLse(), ValueRange(scores).drop_back());
-  if (op.getMaxLogit())
-    host.setSizes(op.getMaxLogit(), heads);
 }
 
-/// The counter for `WorkOrder`, if lengths or a mask make the cost of query
-/// tiles jump. Key lengths alone do not: they hold for whole sections.
-static Value allocateCounter(Host &host, attn::FusedOp op) {
-  if (!op.isRagged() && !op.getQueryLengths() && !op.getMask())
-    return nullptr;
+void Attention::inferSizes(Host &host, attn::FusedOp op) {
+  requireClauseSizes(host, op);
+  Values query = host.getSizes(op.getQuery()), key = host.getSizes(op.getKey());
+  Values value = key, output = query;
+  value[attn::Channels] = output[attn::Channels] =
+      host.builder().index(op.getOutput().getType().getDimSize(attn::Channels));
+  host.requireSizes(
+      op.getValue(), "the packed value",
+      getPackedSizes(host, value, op.getValue().getType(), op.getKeyOffsets()));
+  for (auto [role, sizes] :
+       llvm::zip_equal(attn::kRoles, ArrayRef<Values>{query, key, value})) {
+    attn::ScaledTensor operand = op.getScaledOperand(role);
+    Value offsets =
+        role == Role::Query ? op.getQueryOffsets() : op.getKeyOffsets();
+    host.requireSizes(operand.scale,
+                      ("the " + stringifyRole(role) + "'s scale").str(),
+                      getScaleSizes(host, sizes, operand.blocks, offsets));
+  }
+
+  host.setSizes(op.getOutput(), output);
+  if (op.getLse())
+    host.setSizes(op.getLse(), ValueRange(output).drop_back());
+  if (op.getMaxLogit())
+    host.setSizes(op.getMaxLogit(), output[attn::Heads]);
+}
+
+Value fp8attn::getGroupSize(Host &host, attn::AttentionOpInterface op) {
+  TileBuilder &b = host.builder();
+  return b.div(host.getSizes(op.getQuery())[attn::Heads],
+               b.max(host.getSizes(op.getKey())[attn::Heads], 1));
+}
+
+Value fp8attn::allocateCounter(Host &host, bool clears) {
   // Between two launches, a memset would keep them from overlapping.
   TileBuilder &b = host.builder();
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(b.getBlock());
   Value counter =
       memref::AllocOp::create(b, MemRefType::get({}, b.getI32Type()));
-  // A mask has launches of its own, which clear it for nothing.
-  if (!op.getMask())
+  if (clears)
     gpu::MemsetOp::create(b, Type(), ValueRange(), counter, b.i32(0));
   return counter;
+}
+
+/// The counter for `WorkOrder`, if lengths or a mask make the cost of query
+/// tiles jump. Key lengths alone do not: they hold for whole sections.
+static Value getCounter(Host &host, attn::FusedOp op) {
+  if (!op.isRagged() && !op.getQueryLengths() && !op.getMask())
+    return nullptr;
+  // A mask has launches of its own, which clear it for nothing.
+  return allocateCounter(host, /*clears=*/!op.getMask());
 }
 
 Attention::Attention(Host &host, attn::FusedOp op, int64_t rows)
     : host(host), op(op), rows(rows),
       queries(host, op.getQuery(), op.getQueryLengths(), op.getQueryOffsets()),
       keys(host, op.getKey(), op.getKeyLengths(), op.getKeyOffsets()),
-      counter(allocateCounter(host, op)),
+      counter(getCounter(host, op)),
       order(host, queries, host.getSizes(op.getQuery())[attn::Batch],
             host.getSizes(op.getQuery())[attn::Heads], rows, counter) {
   TileBuilder &b = host.builder();
   Values sizes = host.getSizes(op.getQuery());
-  groupSize =
-      Divisor(host, b.div(sizes[attn::Heads],
-                          b.max(host.getSizes(op.getKey())[attn::Heads], 1)));
+  groupSize = Divisor(host, getGroupSize(host, op));
   if (op.getMask())
     mask.emplace(host, op.getLoc(), op.getMask(),
                  host.getSizes(op.getKey())[attn::Sequence], rows, counter);
@@ -120,7 +136,9 @@ Attention::Attention(Host &host, attn::FusedOp op, int64_t rows)
 
 void Attention::finish() const {
   if (rowMaxima)
-    launchMaxLogit(host, op.getLoc(), rowMaxima, op.getMaxLogit());
+    launchHeadReduction(host, op.getLoc(), "max_logit",
+                        vector::CombiningKind::MAXIMUMF, rowMaxima,
+                        op.getMaxLogit());
 }
 
 //===----------------------------------------------------------------------===//

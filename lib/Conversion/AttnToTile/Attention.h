@@ -37,6 +37,13 @@ struct QueryTerms {
   mlir::Value offset;
 };
 
+/// Checks K's sizes against Q's, and those of the operands of the clauses.
+void requireClauseSizes(Host &host, attn::AttentionOpInterface op);
+/// The query heads that share a head of K and V, as an index.
+mlir::Value getGroupSize(Host &host, attn::AttentionOpInterface op);
+/// A counter for `WorkOrder`. Unless this `clears` it, a launch must.
+mlir::Value allocateCounter(Host &host, bool clears);
+
 /// Whether an operand's scales vary along the axis that its product sums.
 bool hasMXScales(attn::FusedOp op, attn::Role role);
 

@@ -20,6 +20,14 @@ Band::Band(TileBuilder &b, attn::BandAttr attr, const Sequence &queries,
   }
 }
 
+Band Band::transpose(TileBuilder &b) const {
+  Band band = *this;
+  std::swap(band.left, band.right);
+  std::swap(band.queryCount, band.keyCount);
+  band.offset = b.sub(0, offset);
+  return band;
+}
+
 Value Band::getBegin(TileBuilder &b, Value query) const {
   return left ? b.max(b.sub(getPosition(b, query), *left), 0) : b.i32(0);
 }
@@ -39,7 +47,8 @@ std::pair<Value, Value> Band::getTiles(TileBuilder &b, Value query,
           b.ceilDiv(b.select(keepsAny, end, 0), keysPerTile)};
 }
 
-Value Band::mask(TileBuilder &b, Value scores, Value query, Value key) const {
+Value Band::mask(TileBuilder &b, Value scores, Value query, Value key,
+                 double fill) const {
   RankedTensorType type = getTileType(scores);
   Value lastQuery = b.add(query, type.getDimSize(0) - 1);
   Value crossesEdge = b.less(getEnd(b, query), b.add(key, type.getDimSize(1)));
@@ -55,9 +64,9 @@ Value Band::mask(TileBuilder &b, Value scores, Value query, Value key) const {
                                         limit);
       return tile::ColumnsBeforeOp::create(b, type.clone(b.getI1Type()), limit);
     };
-    Value kept = b.select(isBefore(getEnd(b, queries)), scores, -INFINITY);
+    Value kept = b.select(isBefore(getEnd(b, queries)), scores, fill);
     if (left)
-      kept = b.select(isBefore(getBegin(b, queries)), -INFINITY, kept);
+      kept = b.select(isBefore(getBegin(b, queries)), fill, kept);
     return Values{kept};
   };
   return b.buildIf(crossesEdge, maskScores, [&] { return Values{scores}; })

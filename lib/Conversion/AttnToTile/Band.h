@@ -17,6 +17,10 @@ public:
   Band(TileBuilder &b, attn::BandAttr attr, const Sequence &queries,
        const Sequence &keys);
 
+  /// The queries that each key is kept by: the same band, with the two sides in
+  /// each other's place.
+  Band transpose(TileBuilder &b) const;
+
   /// The key that a query, or each of a tile of them, is aligned with.
   mlir::Value getPosition(TileBuilder &b, mlir::Value query) const {
     return b.add(query, offset);
@@ -27,10 +31,10 @@ public:
                                                mlir::Value query, int64_t rows,
                                                int64_t keysPerTile) const;
 
-  /// Sets the scores outside the band to minus infinity. A tile in the interior
-  /// only pays for a branch.
+  /// Sets the scores outside the band to `fill`. A tile in the interior only
+  /// pays for a branch.
   mlir::Value mask(TileBuilder &b, mlir::Value scores, mlir::Value query,
-                   mlir::Value key) const;
+                   mlir::Value key, double fill = -INFINITY) const;
 
 private:
   /// A query keeps the keys from its begin up to its end.

@@ -109,18 +109,9 @@ void HopperForward::launch() {
                          b.getFloatAttr(value.getElementType(), 1));
   };
   auto buildRoles = [&](TileBuilder &b) {
-    auto roles = tile::RolesOp::create(
-        b, {1, plan.groups * tile::kWarpsPerGroup},
-        {plan.loaderRegisters, plan.groupRegisters}, /*rolesCount=*/2);
-    OpBuilder::InsertionGuard guard(b);
-    auto enter = [&](unsigned role) {
-      Region &region = roles.getRoles()[role];
-      return b.createBlock(&region, {}, b.getI32Type(), b.getLoc())
-          ->getArgument(0);
-    };
-    enter(0);
-    buildLoader(b);
-    buildGroup(b, enter(1));
+    b.buildRoles(
+        plan.loaderRegisters, [&] { buildLoader(b); }, plan.groups,
+        plan.groupRegisters, [&](Value group) { buildGroup(b, group); });
   };
   host.launch("attention", op.getLoc(), attention.getNumBlocks(),
               (1 + plan.groups) * tile::kGroupSize, buildRoles, declareRings);
@@ -132,12 +123,8 @@ void HopperForward::launch() {
 //===----------------------------------------------------------------------===//
 
 Value HopperForward::getTensorMap(Value tensor, SlotType slot, int64_t rows) {
-  TileBuilder &b = host.builder();
-  SmallVector<int64_t> box(cast<ShapedType>(tensor.getType()).getRank() - 2, 1);
-  box.append({rows, slot.getSwizzleBytes() / slot.getElementBytes()});
-  return tile::TensorMapOp::create(
-      b, b.getType<tile::TensorMapType>(box, slot.getSwizzleBytes()),
-      host.getRows(tensor, Host::kRowAlignment));
+  return host.builder().getTensorMap(host.getRows(tensor, Host::kRowAlignment),
+                                     slot, rows);
 }
 
 void HopperForward::buildLoader(TileBuilder &b) {

@@ -7,10 +7,11 @@
 
 namespace fp8attn {
 
-/// Reduces the memref `rowMaxima`, [batch, heads, queries], to the tensor
-/// `result`, with a block for each head.
-void launchMaxLogit(Host &host, mlir::Location loc, mlir::Value rowMaxima,
-                    mlir::Value result);
+/// Reduces the memref `rows`, [batch, heads, queries], to the tensor `result`,
+/// with a block for each head. `kind` is a sum or a maximum.
+void launchHeadReduction(Host &host, mlir::Location loc, llvm::StringRef name,
+                         mlir::vector::CombiningKind kind, mlir::Value rows,
+                         mlir::Value result);
 
 } // namespace fp8attn
 

@@ -45,25 +45,35 @@ static void setOperand(attn::FusedOp op, Role role, Value data, Value scale) {
   op->setOperand(operand.getOperandNumber() + 1, scale);
 }
 
-static void rebaseOperand(ImplicitLocOpBuilder &b, attn::FusedOp op, Role role,
-                          attn::ScaledTensor mx) {
-  attn::SequenceBounds bounds = op.getBounds(role);
+attn::ScaledTensor fp8attn::rebase(ImplicitLocOpBuilder &b,
+                                   attn::ScaledTensor mx,
+                                   attn::SequenceBounds bounds, int64_t tokens,
+                                   Attribute flags) {
   auto [lengths, offsets] = bounds;
   RankedTensorType type = mx.data.getType();
   auto blocks = b.getAttr<attn::BlocksAttr>(
-      ArrayRef<int64_t>{1, 1, role == Role::Query ? 1 : attn::kPackedKeys,
-                        attn::BlocksAttr::kWhole});
+      ArrayRef<int64_t>{1, 1, tokens, attn::BlocksAttr::kWhole});
   auto wide = attn::DequantizeOp::create(b, type.clone(b.getF32Type()), mx.data,
                                          mx.scale, mx.blocks, lengths, offsets);
-  wide->setDiscardableAttr(kRaises, getRaisedFlags(op));
-  Value scale = attn::ComputeScaleOp::create(
+  if (flags)
+    wide->setDiscardableAttr(kRaises, flags);
+  attn::TensorValue scale = attn::ComputeScaleOp::create(
       b,
       type.clone(blocks.getScaleShape(type.getShape(), bounds.getNumRagged()),
                  b.getF32Type()),
       wide, blocks, type.getElementType(), attn::Rounding::Up, lengths,
       offsets);
-  Value data = attn::QuantizeOp::create(b, type, wide, scale, blocks,
-                                        /*strict=*/false, lengths, offsets);
+  return {attn::QuantizeOp::create(b, type, wide, scale, blocks,
+                                   /*strict=*/false, lengths, offsets),
+          scale, blocks};
+}
+
+static void rebaseOperand(ImplicitLocOpBuilder &b, attn::FusedOp op, Role role,
+                          attn::ScaledTensor mx) {
+  attn::SequenceBounds bounds = op.getBounds(role);
+  auto [data, scale, blocks] =
+      rebase(b, mx, bounds, role == Role::Query ? 1 : attn::kPackedKeys,
+             getRaisedFlags(op));
   if (role == Role::Query) {
     op.setQueryBlocksAttr(blocks);
   } else if (role == Role::Key) {

@@ -15,6 +15,12 @@
 
 namespace fp8attn {
 
+/// The values of `mx` with a power-of-two scale for each block of `tokens`.
+/// `flags` names those to raise where that may lose something, or is null.
+attn::ScaledTensor rebase(mlir::ImplicitLocOpBuilder &b, attn::ScaledTensor mx,
+                          attn::SequenceBounds bounds, int64_t tokens,
+                          mlir::Attribute flags);
+
 /// Makes `op` the fast one, if it has MX operands. V must be packed.
 mlir::LogicalResult rebaseMXOperands(mlir::OpBuilder &builder,
                                      attn::FusedOp op);

@@ -11,32 +11,36 @@ static bool variesAlong(Value memref, unsigned axis) {
   return cast<MemRefType>(memref.getType()).getDimSize(axis) != 1;
 }
 
-ScoreFunction::ScoreFunction(TileBuilder &b, Host &host, attn::FusedOp op,
+ScoreFunction::ScoreFunction(TileBuilder &b, Host &host,
+                             attn::AttentionOpInterface op,
                              const TileOrigin &queries, Value firstKey,
-                             RankedTensorType scores)
-    : body(&op.getScore().front()), type(scores),
+                             RankedTensorType scores, Block *body)
+    : body(body ? body : &op.getScore().front()), type(scores),
       corner{queries.sequence.batch, queries.head, queries.token, firstKey} {
   for (Value tensor : op.getScoreInputs()) {
     Value memref = host.getBuffer(tensor);
-    inputs.push_back(variesAlong(memref, attn::kKeyAxis) ? memref
-                                                         : load(b, memref));
+    inputs.push_back(variesAlong(memref, attn::kKeyAxis)
+                         ? memref
+                         : loadAtScores(b, memref, corner, type));
   }
 }
 
-Value ScoreFunction::load(TileBuilder &b, Value memref) const {
-  Values indices = corner;
-  for (auto [axis, index] : llvm::enumerate(indices))
+Value fp8attn::loadAtScores(TileBuilder &b, Value memref, Values corner,
+                            RankedTensorType scores) {
+  for (auto [axis, index] : llvm::enumerate(corner))
     if (!variesAlong(memref, axis))
       index = b.i32(0);
   tile::Coordinate shape;
   for (auto [axis, size] : llvm::enumerate(shape))
-    size = variesAlong(memref, attn::kQueryAxis + axis) ? type.getDimSize(axis)
-                                                        : 1;
+    size = variesAlong(memref, attn::kQueryAxis + axis)
+               ? scores.getDimSize(axis)
+               : 1;
   if (shape == tile::Coordinate{1, 1})
-    return b.gather(memref, indices);
+    return b.gather(memref, corner);
   return tile::ClampedLoadOp::create(
-      b, tile::getReducedType(type, shape).clone(getElementTypeOrSelf(memref)),
-      memref, indices);
+      b,
+      tile::getReducedType(scores, shape).clone(getElementTypeOrSelf(memref)),
+      memref, corner);
 }
 
 /// Each key as the thread's first key plus a constant. The anchor keeps LLVM
@@ -98,8 +102,9 @@ Logits ScoreFunction::apply(TileBuilder &b, const Band &band,
   Values arguments = {nullptr, band.getPosition(b, queries),
                       usesKeys ? getKeys(b, corner.back(), type) : nullptr};
   for (Value input : inputs)
-    arguments.push_back(isa<MemRefType>(input.getType()) ? load(b, input)
-                                                         : input);
+    arguments.push_back(isa<MemRefType>(input.getType())
+                            ? loadAtScores(b, input, corner, type)
+                            : input);
   // After the loads and their branches, so that an addition can absorb it.
   arguments[0] =
       arith::MulFOp::create(b, logits.scores, b.broadcast(logits.factor, type),

@@ -8,25 +8,27 @@
 
 namespace fp8attn {
 
-/// The score region of an `attn.fused`, for one tile of scores.
+/// The elements of a mask or a score input for a tile of scores. `corner` has
+/// the batch entry, the head, the first query and the first key.
+mlir::Value loadAtScores(TileBuilder &b, mlir::Value memref, Values corner,
+                         mlir::RankedTensorType scores);
+
+/// The score region of an attention, for one tile of scores.
 class ScoreFunction {
   using Value = mlir::Value;
 
 public:
   /// Starts to load the inputs that are the same for all keys. The others would
-  /// take too many registers this early.
-  ScoreFunction(TileBuilder &b, Host &host, attn::FusedOp op,
+  /// take too many registers this early. `body` may stand in for the region.
+  ScoreFunction(TileBuilder &b, Host &host, attn::AttentionOpInterface op,
                 const TileOrigin &queries, Value firstKey,
-                mlir::RankedTensorType scores);
+                mlir::RankedTensorType scores, mlir::Block *body = nullptr);
 
   Logits apply(TileBuilder &b, const Band &band, Logits logits) const;
 
 private:
-  Value load(TileBuilder &b, Value memref) const;
-
   mlir::Block *body;
   mlir::RankedTensorType type;
-  /// The batch entry, the head, the first query and the first key.
   Values corner;
   /// Each input's memref, or its elements once they are loaded.
   Values inputs;

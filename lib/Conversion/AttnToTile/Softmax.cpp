@@ -33,10 +33,8 @@ constexpr double kLargestHalfFactor = 0.5;
 /// Weights may grow to e^16 before the reference moves; f32 has the range.
 constexpr double kReferenceSlack = 16;
 
-/// Reorders the columns so that each thread's are neighbours (`threadsFirst`
-/// false), or so that the first columns are one from each thread.
-static Value sortColumnsByThread(TileBuilder &b, Value tile,
-                                 bool threadsFirst) {
+Value fp8attn::sortColumnsByThread(TileBuilder &b, Value tile,
+                                   bool threadsFirst) {
   int64_t threadMask = tile::getLayout(tile.getType()).getThreadMask(1);
   auto bits = llvm::to_vector(
       llvm::seq<int64_t>(llvm::Log2_64(getTileType(tile).getDimSize(1))));
@@ -48,7 +46,7 @@ static Value sortColumnsByThread(TileBuilder &b, Value tile,
   return b.permute(tile, 1, invertPermutationVector(bits));
 }
 
-static int64_t getThreadsPerRow(Type tile) {
+int64_t fp8attn::getThreadsPerRow(Type tile) {
   return 1 << llvm::popcount<uint64_t>(tile::getLayout(tile).getThreadMask(1));
 }
 
@@ -68,8 +66,7 @@ static Value combineColumns(TileBuilder &b, Value tile,
   return (b.*combine)(chains[0], chains[1]);
 }
 
-/// `value` without its fraction bits.
-static Value roundDownToPowerOfTwo(TileBuilder &b, Value value) {
+Value fp8attn::roundDownToPowerOfTwo(TileBuilder &b, Value value) {
   constexpr int32_t kExponentMask = 0x7f800000;
   return b.bitcast(b.bitAnd(b.bitcast(value, b.getI32Type()), kExponentMask),
                    b.getF32Type());

@@ -16,6 +16,15 @@
 
 namespace fp8attn {
 
+/// Reorders the columns so that each thread's are neighbours (`threadsFirst`
+/// false), or so that the first columns are one from each thread.
+mlir::Value sortColumnsByThread(TileBuilder &b, mlir::Value tile,
+                                bool threadsFirst);
+int64_t getThreadsPerRow(mlir::Type tile);
+
+/// `value` without its fraction bits.
+mlir::Value roundDownToPowerOfTwo(TileBuilder &b, mlir::Value value);
+
 /// A tile of logits as a product, which saves a multiplication for each.
 struct Logits {
   mlir::Value scores;

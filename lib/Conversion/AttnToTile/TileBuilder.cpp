@@ -232,6 +232,31 @@ void TileBuilder::scatter(Value value, Value mask, Value memref,
                           ValueRange(x).drop_front(2), maximum);
 }
 
+Value TileBuilder::getTensorMap(Value memref, tile::SlotType slot,
+                                int64_t rows) {
+  SmallVector<int64_t> box(cast<ShapedType>(memref.getType()).getRank() - 2, 1);
+  box.append({rows, slot.getSwizzleBytes() / slot.getElementBytes()});
+  return tile::TensorMapOp::create(
+      *this, getType<tile::TensorMapType>(box, slot.getSwizzleBytes()), memref);
+}
+
+void TileBuilder::buildRoles(int32_t loaderRegisters,
+                             function_ref<void()> loader, int32_t groups,
+                             int32_t groupRegisters,
+                             function_ref<void(Value)> group) {
+  auto roles = tile::RolesOp::create(*this, {1, groups * tile::kWarpsPerGroup},
+                                     {loaderRegisters, groupRegisters},
+                                     /*rolesCount=*/2);
+  InsertionGuard guard(*this);
+  auto enter = [&](unsigned role) {
+    return createBlock(&roles.getRoles()[role], {}, getI32Type(), getLoc())
+        ->getArgument(0);
+  };
+  enter(0);
+  loader();
+  group(enter(1));
+}
+
 Values TileBuilder::buildIf(Value condition, Branch thenBranch,
                             Branch elseBranch) {
   auto build = [&](Branch branch) {

@@ -90,6 +90,13 @@ public:
   void scatter(Value value, Value mask, Value memref, mlir::ValueRange indices,
                bool maximum = false);
 
+  /// On the host: a map whose boxes fill the first `rows` rows of `slot`.
+  Value getTensorMap(Value memref, tile::SlotType slot, int64_t rows);
+  /// Two roles: a warp that loads, and warpgroups, which get their number.
+  void buildRoles(int32_t loaderRegisters, llvm::function_ref<void()> loader,
+                  int32_t groups, int32_t groupRegisters,
+                  llvm::function_ref<void(Value)> group);
+
   using Branch = llvm::function_ref<Values()>;
   Values buildIf(Value condition, Branch thenBranch, Branch elseBranch);
   void buildIf(Value condition, llvm::function_ref<void()> body);

@@ -99,6 +99,45 @@ Value fp8attn::getChannelRuns(Host &host, Value tensor) {
       std::min<int64_t>(16, kChannelRun * type.getElementTypeBitWidth() / 8));
 }
 
+RankedTensorType fp8attn::getTokenTile(Builder &b, int64_t channels,
+                                       bool isWide, bool packs) {
+  SmallVector<int64_t> rows, columns;
+  if (packs) {
+    rows = {4, 16, 32, 0, 0, 64, 0};
+    columns = {0, 0, 0, 8, 16, 0, 32};
+  } else {
+    rows = {0, 0, 0, 1, 2, 4, 8};
+    columns = {8, 16, 32, 0, 0, 0, 0};
+  }
+  if (isWide) {
+    size_t bit = packs ? rows.size() : 3;
+    rows.insert(rows.begin() + bit, 0);
+    columns.insert(columns.begin() + bit, 64);
+  }
+  int64_t width = llvm::alignTo(channels, isWide ? 128 : 64);
+  return RankedTensorType::get({attn::kPackedKeys, width}, b.getF32Type(),
+                               b.getAttr<tile::LayoutAttr>(rows, columns));
+}
+
+void fp8attn::storePacked(TileBuilder &b, const TileOrigin &origin, Value value,
+                          Value memref) {
+  value = b.permute(value, 0,
+                    invertPermutationVector(
+                        llvm::to_vector_of<int64_t>(attn::kPackedKeyBits)));
+  value = b.permute(value, 1,
+                    invertPermutationVector(
+                        llvm::to_vector_of<int64_t>(attn::kPackedChannelBits)));
+  value = tile::TransposeOp::create(b, value);
+
+  const Sequence &sequence = origin.sequence;
+  Value rows =
+      b.i32(cast<MemRefType>(memref.getType()).getDimSize(attn::PackedChannel));
+  // Ragged padding has no tiles.
+  if (sequence.number)
+    rows = b.select(b.less(0, sequence.length), rows, 0);
+  tile::StoreOp::create(b, value, memref, origin.getPackedIndices(b), rows);
+}
+
 void TileProgram::bind(Value tensor, Value value) {
   const Sequence &sequence = origin.sequence;
   if (sequence.length != sequence.extent)
@@ -215,25 +254,6 @@ void TileProgram::keepPacked(Value tensor) {
     values[tensor] = tile::AnchorOp::create(b, value);
 }
 
-void TileProgram::pack(attn::PackOp op) {
-  Value value = getData(op.getInput());
-  value = b.permute(value, 0,
-                    invertPermutationVector(
-                        llvm::to_vector_of<int64_t>(attn::kPackedKeyBits)));
-  value = b.permute(value, 1,
-                    invertPermutationVector(
-                        llvm::to_vector_of<int64_t>(attn::kPackedChannelBits)));
-  value = tile::TransposeOp::create(b, value);
-
-  const Sequence &sequence = origin.sequence;
-  Value rows = b.i32(op.getType().getDimSize(attn::PackedChannel));
-  // Ragged padding has no tiles.
-  if (sequence.number)
-    rows = b.select(b.less(0, sequence.length), rows, 0);
-  tile::StoreOp::create(b, value, getChannelRuns(host, op),
-                        origin.getPackedIndices(b), rows);
-}
-
 void TileProgram::run(Operation *op) {
   b.setLoc(op->getLoc());
   Value input = op->getOperand(0), result = op->getResult(0);
@@ -254,7 +274,10 @@ void TileProgram::run(Operation *op) {
         if (Value buffer = host.getBuffer(result))
           storeKeyMean(b, origin, mean, buffer);
       })
-      .Case([&](attn::PackOp op) { pack(op); })
+      .Case([&](attn::PackOp) {
+        Value data = getData(input);
+        storePacked(b, origin, data, getChannelRuns(host, result));
+      })
       .Default([&](Operation *) {
         if (host.getBuffer(result) ||
             !isa<attn::CenterOp, attn::DequantizeOp>(op))

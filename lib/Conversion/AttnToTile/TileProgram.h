@@ -37,6 +37,17 @@ Values getMeanSizes(Host &host, mlir::ValueRange sizes, mlir::Value offsets);
 /// The memref of a rank-4 or packed tensor, for accesses of `kChannelRun`.
 mlir::Value getChannelRuns(Host &host, mlir::Value tensor);
 
+/// A tile of 128 tokens for one warpgroup, or two if it `isWide`. A thread
+/// holds runs of 8 channels, and a warp reads whole sectors. If it `packs`, a
+/// thread also holds 8 tokens that are neighbours once packed, so it transposes
+/// in its own registers.
+mlir::RankedTensorType getTokenTile(mlir::Builder &b, int64_t channels,
+                                    bool isWide, bool packs);
+
+/// Writes a tile of 128 tokens to `memref`, as `attn.pack` arranges it.
+void storePacked(TileBuilder &b, const TileOrigin &origin, mlir::Value value,
+                 mlir::Value memref);
+
 /// Runs tile ops on one tile of their common source. A result goes to memory if
 /// it has a buffer, and an operand comes from there if no earlier op gave it.
 /// Centering and dequantizing without a buffer wait for their first use: their
@@ -54,11 +65,11 @@ public:
 
   mlir::Value getData(mlir::Value tensor);
   mlir::Value getScales(mlir::Value tensor, attn::BlocksAttr blocks);
-
-private:
   /// The scales of an op on `bounds`, with 1 for tokens that are not in use.
   mlir::Value getScalesInUse(mlir::Value tensor, attn::BlocksAttr blocks,
                              attn::SequenceBounds bounds);
+
+private:
   mlir::Value getMean(mlir::Value tensor);
   mlir::Value getAmax(mlir::Value tensor, attn::BlocksAttr blocks);
   mlir::Value getScale(attn::ComputeScaleOp op);
@@ -69,7 +80,6 @@ private:
   void setScales(mlir::Value tensor, attn::BlocksAttr blocks, mlir::Value value,
                  bool maximum = false);
   void keepPacked(mlir::Value tensor);
-  void pack(attn::PackOp op);
 
   TileBuilder &b;
   Host &host;
