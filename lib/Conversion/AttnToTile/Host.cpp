@@ -280,6 +280,17 @@ void Host::zero(Value memref) {
 gpu::GPUFuncOp Host::launch(StringRef name, Location loc, Value blocks,
                             int64_t threads, KernelPart body,
                             KernelPart setup) {
+  return launchUnordered(name, loc, blocks, threads, [&](TileBuilder &b) {
+    tile::AdmitNextOp::create(b);
+    if (setup)
+      setup(b);
+    tile::AwaitPreviousOp::create(b);
+    body(b);
+  });
+}
+
+gpu::GPUFuncOp Host::launchUnordered(StringRef name, Location loc, Value blocks,
+                                     int64_t threads, KernelPart body) {
   TileBuilder kernelBuilder(loc, b.getContext());
   auto kernel =
       gpu::GPUFuncOp::create(kernelBuilder, name, b.getFunctionType({}, {}));
@@ -287,10 +298,6 @@ gpu::GPUFuncOp Host::launch(StringRef name, Location loc, Value blocks,
   kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
   kernel.setKnownBlockSize(ArrayRef<int32_t>{int32_t(threads), 1, 1});
   kernelBuilder.setInsertionPointToEnd(&kernel.front());
-  tile::AdmitNextOp::create(kernelBuilder);
-  if (setup)
-    setup(kernelBuilder);
-  tile::AwaitPreviousOp::create(kernelBuilder);
   body(kernelBuilder);
   gpu::ReturnOp::create(kernelBuilder);
 

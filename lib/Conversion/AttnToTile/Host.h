@@ -61,6 +61,11 @@ public:
                               Value blocks, int64_t threads, KernelPart body,
                               KernelPart setup = nullptr);
 
+  /// The body says itself when it waits, and when the next launch may start.
+  mlir::gpu::GPUFuncOp launchUnordered(llvm::StringRef name, mlir::Location loc,
+                                       Value blocks, int64_t threads,
+                                       KernelPart body);
+
   /// Replaces the source function.
   void finish();
 

@@ -5,14 +5,12 @@
 #include "Rebase.h"
 #include "TileProgram.h"
 
-#include "fp8attn/Dialect/Attn/IR/Packing.h"
-
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 using namespace mlir;
 using namespace fp8attn;
 
-constexpr int64_t kTileRows = attn::kPackedKeys;
+constexpr int64_t kTileRows = JobShape::kRows;
 
 static int64_t getChannels(const Job &job) {
   return cast<ShapedType>(job.front()->getOperand(0).getType())
@@ -23,7 +21,9 @@ static int64_t getChannels(const Job &job) {
 /// A thread holds runs of 8 channels, and a warp reads whole sectors. For
 /// packing, a thread also holds 8 keys that are neighbours once packed, so it
 /// transposes in its own registers.
-static RankedTensorType getTileType(Builder &b, const Job &job, bool isWide) {
+RankedTensorType JobShape::getTile(const Job &job) const {
+  Builder b(job.front());
+  bool isWide = threads > tile::kGroupSize;
   SmallVector<int64_t> rows, columns;
   if (llvm::any_of(job, llvm::IsaPred<attn::PackOp>)) {
     rows = {4, 16, 32, 0, 0, 64, 0};
@@ -53,10 +53,11 @@ static bool isPlain(Operation *op) {
          (!quantize || (quantize.getStrict() && getOwnScale(quantize)));
 }
 
-/// How many blocks a multiprocessor should hold: loads in flight are what fills
+/// How many tiles a multiprocessor should hold: loads in flight are what fills
 /// the memory bus. A tile waits in registers for its scales, and the arithmetic
 /// takes as many again.
-static int64_t countResidentBlocks(Host &host, const Job &job, bool isWide) {
+static int64_t countResidentTiles(Host &host, const Job &job,
+                                  RankedTensorType tile) {
   constexpr int64_t kRegisterFileBits = 32 << 16;
   int64_t bits = 16;
   for (Operation *op : job)
@@ -65,15 +66,23 @@ static int64_t countResidentBlocks(Host &host, const Job &job, bool isWide) {
         !isa<attn::CenterOp, attn::DequantizeOp>(input.getDefiningOp()))
       bits = std::max<int64_t>(
           bits, getElementTypeOrSelf(input).getIntOrFloatBitWidth());
-  int64_t elements = getTileType(host.builder(), job, isWide).getNumElements();
-  int64_t blocks = kRegisterFileBits / (2 * bits * elements);
-  // A spill costs more than a few blocks do, so only the plain case is tight.
+  int64_t tiles = kRegisterFileBits / (2 * bits * tile.getNumElements());
+  // A spill costs more than a few tiles do, so only the plain case is tight.
   // There, a mean takes a third more.
   if (!llvm::all_of(job, isPlain))
-    blocks /= 2;
+    tiles /= 2;
   else if (llvm::any_of(job, llvm::IsaPred<attn::KeyMeanOp, attn::CenterOp>))
-    blocks -= blocks / 4;
-  return std::max<int64_t>(blocks, 1);
+    tiles -= tiles / 4;
+  return std::max<int64_t>(tiles, 1);
+}
+
+JobShape::JobShape(Host &host, ArrayRef<Job> jobs) : residentTiles(INT64_MAX) {
+  bool isWide =
+      llvm::any_of(jobs, [](const Job &job) { return getChannels(job) > 64; });
+  threads = (isWide ? 2 : 1) * tile::kGroupSize;
+  for (const Job &job : jobs)
+    residentTiles =
+        std::min(residentTiles, countResidentTiles(host, job, getTile(job)));
 }
 
 /// What each entry of a stored result is if the op's input has no elements, and
@@ -87,6 +96,22 @@ static std::optional<double> getEmptyResult(Host &host, Operation *op) {
   if (scale && getSeparateAmax(scale))
     return attn::kMinScale;
   return std::nullopt;
+}
+
+Value fp8attn::isEmpty(Host &host, const Job &job) {
+  TileBuilder &b = host.builder();
+  Values sizes = host.getSizes(job.front()->getOperand(0));
+  Value least = b.min(b.min(sizes[attn::Batch], sizes[attn::Heads]),
+                      sizes[attn::Sequence]);
+  return b.sub(1, b.min(least, 1));
+}
+
+void fp8attn::fillEmptyResults(TileBuilder &b, Host &host, const Job &job,
+                               RankedTensorType tile) {
+  for (Operation *op : job)
+    if (std::optional<double> value = getEmptyResult(host, op))
+      fillScales(b, host.getBuffer(op->getResult(0)),
+                 b.constant(tile::getReducedType(tile, {1, 1}), *value));
 }
 
 namespace {
@@ -113,39 +138,33 @@ public:
     // One more block fills the results of an empty tensor.
     if (llvm::any_of(job,
                      [&](Operation *op) { return getEmptyResult(host, op); })) {
-      Value least = b.min(b.min(sizes[attn::Batch], sizes[attn::Heads]),
-                          sizes[attn::Sequence]);
-      endBlock = b.add(endBlock, b.sub(1, b.min(least, 1)));
+      endBlock = b.add(endBlock, isEmpty(host, job));
       fillEnd = b.convert(endBlock, b.getI32Type());
     }
   }
 
   Value getEndBlock() const { return endBlock; }
 
-  void build(TileBuilder &b, Host &host, Value block, bool isWide) const {
+  void build(TileBuilder &b, Host &host, Value block,
+             const JobShape &shape) const {
+    RankedTensorType type = shape.getTile(job);
     b.buildIf(b.bitAnd(b.atMost(first, block), b.less(block, end)), [&] {
       auto [rest, head] = heads.divide(b, b.sub(block, first));
       auto [batch, tile] = tiles.divide(b, rest);
       TileOrigin origin = sequences.locate(b, batch, head, tile, kTileRows);
       buildGuarded(b, host, job.front(), origin.sequence, [&] {
-        TileProgram program(b, host, origin, getTileType(b, job, isWide));
+        TileProgram program(b, host, origin, type);
         for (Operation *op : job)
           program.run(op);
       });
       for (Operation *op : job)
         for (attn::SwizzleScalesOp swizzle : getSwizzles(op))
-          ScaleBuffer(host, swizzle)
-              .clearPadding(b, batch, head, tile, getTileType(b, job, isWide));
+          ScaleBuffer(host, swizzle).clearPadding(b, batch, head, tile, type);
     });
     if (!fillEnd)
       return;
-    b.buildIf(b.bitAnd(b.equal(block, end), b.less(block, fillEnd)), [&] {
-      Type one = tile::getReducedType(getTileType(b, job, isWide), {1, 1});
-      for (Operation *op : job)
-        if (std::optional<double> value = getEmptyResult(host, op))
-          fillScales(b, host.getBuffer(op->getResult(0)),
-                     b.constant(one, *value));
-    });
+    b.buildIf(b.bitAnd(b.equal(block, end), b.less(block, fillEnd)),
+              [&] { fillEmptyResults(b, host, job, type); });
   }
 
 private:
@@ -162,18 +181,14 @@ void fp8attn::launchQuantizeKernel(Host &host, ArrayRef<Job> jobs) {
   for (const Job &job : jobs)
     blocks = grids.emplace_back(host, job, blocks).getEndBlock();
 
-  bool isWide =
-      llvm::any_of(jobs, [](const Job &job) { return getChannels(job) > 64; });
+  JobShape shape(host, jobs);
   gpu::GPUFuncOp kernel =
       host.launch("quantize", jobs.front().front()->getLoc(), blocks,
-                  (isWide ? 2 : 1) * tile::kGroupSize, [&](TileBuilder &b) {
+                  shape.threads, [&](TileBuilder &b) {
                     Value block = b.getBlockId();
                     for (const JobGrid &grid : grids)
-                      grid.build(b, host, block, isWide);
+                      grid.build(b, host, block, shape);
                   });
-  int64_t resident = INT64_MAX;
-  for (const Job &job : jobs)
-    resident = std::min(resident, countResidentBlocks(host, job, isWide));
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                  host.builder().getI32IntegerAttr(resident));
+                  host.builder().getI32IntegerAttr(shape.residentTiles));
 }

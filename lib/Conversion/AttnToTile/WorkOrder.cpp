@@ -8,13 +8,16 @@ using namespace mlir;
 using namespace fp8attn;
 
 constexpr int64_t kRoundsPerSection = 4;
+/// Head by head, only the last section has several, to even out the end.
+constexpr int64_t kRoundsOfLastHeads = 2;
 /// The tiles of a ragged batch belong to many sequences, so a section may be
 /// longer for the same use of L2.
 constexpr int64_t kRaggedSectionHeads = 16;
 constexpr int64_t kMaxItems = int64_t(1) << 30;
 
 WorkOrder::WorkOrder(Host &host, const Sequences &queries, Value batches,
-                     Value headCount, int64_t rows, Value counter)
+                     Value headCount, int64_t rows, Value counter,
+                     bool headByHead)
     : queries(queries), rows(rows), counter(counter), heads(host, headCount) {
   TileBuilder &b = host.builder();
   Value tiles = queries.countTiles(host, rows);
@@ -25,12 +28,15 @@ WorkOrder::WorkOrder(Host &host, const Sequences &queries, Value batches,
                total);
   numBlocks = b.min(total, tile::MultiprocessorCountOp::create(b));
 
-  Value most =
-      b.max(b.div(b.mul(numBlocks, kRoundsPerSection), b.max(tiles, 1)),
-            queries.isRagged() ? kRaggedSectionHeads : 1);
-  Value sections = b.max(b.ceilDiv(allHeads, most), 1);
-  Value perSection = b.ceilDiv(allHeads, sections);
-  Value last = b.sub(sections, 1);
+  int64_t rounds = headByHead ? kRoundsOfLastHeads : kRoundsPerSection;
+  Value most = b.max(b.div(b.mul(numBlocks, rounds), b.max(tiles, 1)),
+                     queries.isRagged() ? kRaggedSectionHeads : 1);
+  Value perSection = b.index(1), last = b.max(b.sub(allHeads, most), 0);
+  if (!headByHead) {
+    Value sections = b.max(b.ceilDiv(allHeads, most), 1);
+    perSection = b.ceilDiv(allHeads, sections);
+    last = b.sub(sections, 1);
+  }
   sectionItems = Divisor(host, b.mul(perSection, tiles));
   sectionHeads = Divisor(host, perSection);
   lastSectionHeads = Divisor(host, b.sub(allHeads, b.mul(last, perSection)));
@@ -43,7 +49,8 @@ WorkOrder::WorkOrder(Host &host, const Sequences &queries, Value batches,
 }
 
 WorkItem WorkOrder::decode(TileBuilder &b, Value item) const {
-  auto [section, place] = sectionItems.divide(b, item);
+  Value section = b.min(sectionItems.divide(b, item).first, lastSection);
+  Value place = b.sub(item, b.mul(section, sectionItems.get()));
   auto [step, member] = sectionHeads.divide(b, place);
   auto [lastStep, lastMember] = lastSectionHeads.divide(b, place);
   Value isLast = b.equal(section, lastSection);
@@ -57,7 +64,7 @@ WorkItem WorkOrder::decode(TileBuilder &b, Value item) const {
   return {batch, head, tile, queries.findSequence(b, tile, rows)};
 }
 
-void WorkOrder::forEach(TileBuilder &b, Body body) const {
+void WorkOrder::forEach(TileBuilder &b, Body body, Body prepare) const {
   if (!counter)
     return deal(b, body);
   Region *role = b.getBlock()->getParent();
@@ -73,7 +80,7 @@ void WorkOrder::forEach(TileBuilder &b, Body body) const {
                                    nullptr, nullptr, nullptr);
   }
   if (role->getRegionNumber() == 0)
-    take(b, body);
+    take(b, body, prepare);
   else
     follow(b, body);
 }
@@ -89,7 +96,7 @@ void WorkOrder::deal(TileBuilder &b, Body body) const {
 
 /// This role runs ahead of the others, so they do not wait for the counter or
 /// for the search. A negative batch entry tells them to stop.
-void WorkOrder::take(TileBuilder &b, Body body) const {
+void WorkOrder::take(TileBuilder &b, Body body, Body prepare) const {
   scf::WhileOp::create(
       b, b.getI32Type(), b.getBlockId(),
       [&](OpBuilder &, Location, ValueRange item) {
@@ -97,6 +104,8 @@ void WorkOrder::take(TileBuilder &b, Body body) const {
       },
       [&](OpBuilder &, Location, ValueRange item) {
         WorkItem work = decode(b, item[0]);
+        if (prepare)
+          prepare(work);
         Values message = {work.batch, work.head, work.tile};
         if (work.sequence)
           message.push_back(work.sequence);

@@ -30,18 +30,20 @@ class WorkOrder {
 public:
   /// A tile has `rows` of the queries. With a `counter`, an i32 in memory that
   /// must start at zero, the blocks take their tiles as they become free.
+  /// `headByHead` needs one; it is for heads that become ready in their order.
   WorkOrder(Host &host, const Sequences &queries, Value batches, Value heads,
-            int64_t rows, Value counter);
+            int64_t rows, Value counter, bool headByHead = false);
 
   Value getNumBlocks() const { return numBlocks; }
 
-  /// Builds the loop of one role. The first role must have one warp.
-  void forEach(TileBuilder &b, Body body) const;
+  /// Builds the loop of one role. The first role must have one warp. With a
+  /// counter it runs `prepare` before any role starts an item.
+  void forEach(TileBuilder &b, Body body, Body prepare = nullptr) const;
 
 private:
   WorkItem decode(TileBuilder &b, Value item) const;
   void deal(TileBuilder &b, Body body) const;
-  void take(TileBuilder &b, Body body) const;
+  void take(TileBuilder &b, Body body, Body prepare) const;
   void follow(TileBuilder &b, Body body) const;
 
   const Sequences &queries;

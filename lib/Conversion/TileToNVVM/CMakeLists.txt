@@ -2,6 +2,7 @@ add_fp8attn_library(FP8AttnTileToNVVM
   Arithmetic.cpp
   Descriptors.cpp
   InlinePTX.cpp
+  LaunchOrder.cpp
   NVVMBuilder.cpp
   Roles.cpp
   SharedMemory.cpp

@@ -49,12 +49,6 @@ static void passTensorMapsByValue(LLVM::LLVMFuncOp kernel) {
   }
 }
 
-template <typename Op, NVVM::GridDepActionKind kind>
-static LogicalResult lowerLaunchOrder(Op op, PatternRewriter &rewriter) {
-  rewriter.replaceOpWithNewOp<NVVM::GriddepcontrolOp>(op, kind);
-  return success();
-}
-
 static LogicalResult lowerTileOps(gpu::GPUModuleOp module,
                                   const LLVMTypeConverter &llvmConverter) {
   MLIRContext *context = module.getContext();
@@ -86,9 +80,7 @@ static LogicalResult lowerTileOps(gpu::GPUModuleOp module,
   populateTensorMemoryPatterns(converter, patterns);
   populateWgmmaPatterns(converter, patterns);
   populateArithmeticPatterns(target, patterns);
-  patterns.add(lowerLaunchOrder<AwaitPreviousOp, NVVM::GridDepActionKind::wait>)
-      .add(lowerLaunchOrder<AdmitNextOp,
-                            NVVM::GridDepActionKind::launch_dependents>);
+  populateLaunchOrderPatterns(llvmConverter, patterns);
   return applyFullConversion(module, target, std::move(patterns));
 }
 

@@ -301,8 +301,8 @@ struct DistributeReduce : OpConversionPattern<ReduceOp> {
   /// Combining them as a butterfly gives all warps the same rounding.
   static void reduceWarps(ThreadBuilder &b, ReduceOp op, unsigned warpMask,
                           MutableArrayRef<Value> values) {
-    int64_t warps =
-        1 << (getLayout(op.getType()).getNumThreadBits() - kLaneBits);
+    int64_t team = 1 << getLayout(op.getType()).getNumThreadBits();
+    int64_t warps = getBlockThreads(op).value_or(team) / kWarpSize;
     Value scratch = ScratchOp::create(
         b,
         b.getType<SlotType>(warps * std::ssize(values), kWarpSize,
@@ -319,7 +319,7 @@ struct DistributeReduce : OpConversionPattern<ReduceOp> {
 
     for (auto [index, value] : llvm::enumerate(values))
       memref::StoreOp::create(b, value, getCell(index, 0), zero);
-    gpu::BarrierOp::create(b);
+    buildTeamBarrier(b, team);
     for (auto [index, value] : llvm::enumerate(values)) {
       SmallVector<Value> parts = {value};
       for (unsigned partner = 1; partner <= warpMask; ++partner)
@@ -333,7 +333,7 @@ struct DistributeReduce : OpConversionPattern<ReduceOp> {
     }
     // The next iteration writes the same slot.
     if (op->getParentOfType<LoopLikeOpInterface>())
-      gpu::BarrierOp::create(b);
+      buildTeamBarrier(b, team);
   }
 };
 
@@ -373,7 +373,6 @@ struct TileDistributePass
     ConversionTarget target(getContext());
     target.markUnknownOpDynamicallyLegal(
         [&](Operation *op) { return converter.isLegal(op); });
-    target.addIllegalOp<IncrementOp>();
     RewritePatternSet patterns(&getContext());
     patterns
         .add<RetypeOp, DistributeAny, DistributeColumnsBefore, DistributeConcat,

@@ -445,34 +445,11 @@ struct DistributeScatter : OpConversionPattern<ScatterOp> {
     return success();
   }
 };
-
-struct DistributeIncrement : OpConversionPattern<IncrementOp> {
-  using Base::Base;
-
-  LogicalResult
-  matchAndRewrite(IncrementOp op, OpAdaptor adaptor,
-                  ConversionPatternRewriter &rewriter) const override {
-    ThreadBuilder b(op, rewriter);
-    Value lane =
-        arith::AndIOp::create(b, b.getThreadId(), b.constant(kWarpSize - 1));
-    Value isFirst =
-        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, lane, b.constant(0));
-    Value before = buildIf(b, isFirst, b.getI32Type(), [&] {
-      return memref::AtomicRMWOp::create(b, arith::AtomicRMWKind::addi,
-                                         b.constant(1), op.getCounter(),
-                                         ValueRange());
-    });
-    rewriter.replaceOp(op, gpu::ShuffleOp::create(b, before, 0, kWarpSize,
-                                                  gpu::ShuffleMode::IDX)
-                               .getShuffleResult());
-    return success();
-  }
-};
 } // namespace
 
 void fp8attn::tile::populateDistributeMemoryPatterns(
     const TypeConverter &converter, RewritePatternSet &patterns) {
-  patterns.add<DistributeClampedLoad, DistributeGather, DistributeIncrement,
-               DistributeLoad, DistributeScatter, DistributeStore>(
-      converter, patterns.getContext());
+  patterns.add<DistributeClampedLoad, DistributeGather, DistributeLoad,
+               DistributeScatter, DistributeStore>(converter,
+                                                   patterns.getContext());
 }

@@ -48,6 +48,12 @@ struct TensorMemoryUse {
 /// The number of warps of the role around `op`; 0 outside the roles.
 int32_t getRoleWarps(mlir::Operation *op);
 
+/// Outside the roles, a block's threads form teams of `threads`, each with
+/// tiles of its own. This waits for the whole team.
+void buildTeamBarrier(mlir::ImplicitLocOpBuilder &b, int64_t threads);
+/// The threads of the kernel around `op`, if it states them.
+std::optional<int64_t> getBlockThreads(mlir::Operation *op);
+
 /// A row and a column, or a number of each.
 using Coordinate = std::array<int64_t, 2>;
 

@@ -85,16 +85,6 @@ def Tile_RolesOp : Tile_Op<"roles",
   }];
 }
 
-def Tile_AwaitPreviousOp : Tile_Op<"await_previous"> {
-  let summary = "Waits for the launch that this one overlaps";
-  let assemblyFormat = "attr-dict";
-}
-
-def Tile_AdmitNextOp : Tile_Op<"admit_next"> {
-  let summary = "Lets an overlapping launch start";
-  let assemblyFormat = "attr-dict";
-}
-
 //===----------------------------------------------------------------------===//
 // Shared memory
 //===----------------------------------------------------------------------===//
@@ -413,14 +403,6 @@ def Tile_ScatterOp : Tile_Op<"scatter"> {
   let hasVerifier = 1;
 }
 
-def Tile_IncrementOp : Tile_Op<"increment"> {
-  let summary = "Atomically adds one for the warp, and gives the value before";
-  let arguments = (ins Arg<MemRefRankOf<[I32], [0]>, "",
-                           [MemRead, MemWrite]>:$counter);
-  let results = (outs I32:$result);
-  let assemblyFormat = "$counter attr-dict `:` type($counter)";
-}
-
 //===----------------------------------------------------------------------===//
 // Coordinates
 //===----------------------------------------------------------------------===//
@@ -514,8 +496,8 @@ def Tile_ReduceOp : Tile_Op<"reduce"> {
   let description = [{
     The two shapes give the block, whose sides are powers of two or whole axes.
     Each thread that holds part of a block gets the result. A block may span
-    warps only outside `tile.roles`, and then all of the kernel's threads must
-    take part. 16-bit floats give f32, but a thread combines its own in pairs,
+    warps only outside `tile.roles`, and then all threads of the team that
+    holds the tile must take part. 16-bit floats give f32, but a thread combines its own in pairs,
     in their type.
   }];
   let arguments = (ins Vector_CombiningKindAttr:$kind, Tile_Tile:$source);
@@ -569,6 +551,7 @@ def Tile_FmaToCountOp : Tile_Op<"fma_to_count",
   let extraClassDeclaration = [{ static constexpr double kUnit = 0x1p-24; }];
 }
 
+include "fp8attn/Dialect/Tile/IR/TileLaunchOps.td"
 include "fp8attn/Dialect/Tile/IR/TileTensorOps.td"
 
 #endif // FP8ATTN_DIALECT_TILE_IR_TILEOPS_TD
