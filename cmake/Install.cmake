@@ -9,6 +9,12 @@ foreach(tool fp8attn-compile fp8attn-opt fp8attn-run)
   install(TARGETS ${tool} EXPORT FP8AttnTargets)
 endforeach()
 
+foreach(binary fp8attn fp8attn-compile fp8attn-opt fp8attn-run)
+  target_sources(${binary} PRIVATE ${PROJECT_SOURCE_DIR}/lib/Random.c)
+endforeach()
+set_source_files_properties(${PROJECT_SOURCE_DIR}/lib/Random.c
+  TARGET_DIRECTORY fp8attn PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE
   PATTERN CMakeLists.txt EXCLUDE)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/include/ TYPE INCLUDE

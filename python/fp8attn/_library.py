@@ -97,7 +97,7 @@ def _cache_directory() -> bytes | None:
     return os.fsencode(os.path.expanduser(os.environ.get("FP8ATTN_CACHE_DIR", default))) or None
 
 
-def _wheel_ptxas() -> bytes | None:
+def wheel_ptxas() -> bytes | None:
     """The library finds a toolkit's ptxas by itself, but cannot know of one that pip installed."""
     wheel = next(iter(importlib.metadata.distributions(name="nvidia-cuda-nvcc")), None)
     if wheel is None or os.environ.get("FP8ATTN_PTXAS"):
@@ -110,7 +110,7 @@ def compile_artifact(source: str, device: int, pipeline_options: bytes) -> bytes
         target=api().fp8attnDeviceGetTarget(device),
         pipeline_options=pipeline_options,
         source_name=b"fp8attn",
-        ptxas=_wheel_ptxas(),
+        ptxas=wheel_ptxas(),
         cache_directory=_cache_directory(),
     )
     text, size = source.encode(), c_size_t()
