@@ -66,9 +66,12 @@ void Attention::inferSizes(Host &host, attn::FusedOp op) {
   Values value = key, output = query;
   value[attn::Channels] = output[attn::Channels] =
       host.builder().index(op.getOutput().getType().getDimSize(attn::Channels));
-  host.requireSizes(
-      op.getValue(), "the packed value",
-      getPackedSizes(host, value, op.getValue().getType(), op.getKeyOffsets()));
+  if (op.hasPackedValue())
+    host.requireSizes(op.getValue(), "the packed value",
+                      getPackedSizes(host, value, op.getValue().getType(),
+                                     op.getKeyOffsets()));
+  else
+    host.requireSizes(op.getValue(), "the value", value);
   for (auto [role, sizes] :
        llvm::zip_equal(attn::kRoles, ArrayRef<Values>{query, key, value})) {
     attn::ScaledTensor operand = op.getScaledOperand(role);
@@ -331,23 +334,52 @@ KeyTile Attention::loadKeyTile(TileBuilder &b, const Work &work, Value position,
   return tile;
 }
 
+/// The steps that may load a value for each score, on the tile's keys from
+/// `column`.
+Logits Attention::transformScores(TileBuilder &b, const Work &work,
+                                  const KeyTile &tile, Logits logits,
+                                  Value offset, int64_t column) const {
+  RankedTensorType type = getTileType(logits.scores);
+  if (hasManyKeyScales(op))
+    if (Value scales = loadKeyScales(
+            b, {work.keys, work.keyHead, b.add(tile.firstKey, column)}, type))
+      logits.scores = b.mul(logits.scores, scales);
+  if (!tile.function)
+    return logits;
+  if (offset)
+    logits = {b.fma(logits.scores, logits.factor, offset),
+              b.constant(b.getF32Type(), 1)};
+  return tile.function->slice(b, column, type.getDimSize(1))
+      .apply(b, work.band, logits);
+}
+
 Logits Attention::getLogits(TileBuilder &b, const Work &work,
                             const KeyTile &tile, Value scores,
                             QueryTerms terms) const {
   Logits logits = {scores, terms.factor};
-  Value scales = tile.scales;
-  if (hasManyKeyScales(op))
-    scales = loadKeyScales(b, {work.keys, work.keyHead, tile.firstKey},
-                           getTileType(scores));
-  if (scales && tile::isTile(scales.getType()))
-    logits.scores = b.mul(scores, scales);
-  else if (scales)
-    logits.factor = b.mul(terms.factor, poisonNegative(b, scales));
-  if (tile.function && terms.offset)
-    logits = {b.fma(logits.scores, logits.factor, terms.offset),
-              b.constant(b.getF32Type(), 1)};
-  if (tile.function)
-    logits = tile.function->apply(b, work.band, logits);
+  if (tile.scales && tile::isTile(tile.scales.getType()))
+    logits.scores = b.mul(scores, tile.scales);
+  else if (tile.scales)
+    logits.factor = b.mul(terms.factor, poisonNegative(b, tile.scales));
+
+  // A thread has registers for what this many scores of a row load.
+  constexpr int64_t kScoresAtOnce = 32;
+  int64_t width = kScoresAtOnce * getThreadsPerRow(scores.getType());
+  int64_t columns = getTileType(scores).getDimSize(1);
+  if (width >= columns) {
+    logits = transformScores(b, work, tile, logits, terms.offset, 0);
+  } else if (tile.function ||
+             (hasManyKeyScales(op) && !hasMXScales(op, Role::Key))) {
+    Values parts;
+    Logits part;
+    for (int64_t column = 0; column < columns; column += width) {
+      part = transformScores(
+          b, work, tile, {b.slice(logits.scores, column, width), logits.factor},
+          terms.offset, column);
+      parts.push_back(tile::AnchorOp::create(b, part.scores));
+    }
+    logits = {tile::ConcatOp::create(b, parts), part.factor};
+  }
   if (tile.bits)
     logits.scores = tile.bits->apply(b, logits.scores);
   return {work.band.mask(b, logits.scores, work.queries.token, tile.firstKey),
@@ -358,11 +390,20 @@ Logits Attention::getLogits(TileBuilder &b, const Work &work,
 // Results
 //===----------------------------------------------------------------------===//
 
-void Attention::storeResults(TileBuilder &b, const Work &work, Softmax softmax,
-                             QueryTerms terms) const {
+/// `padding` in the rows that are not in use.
+Value Attention::padRows(TileBuilder &b, const TileOrigin &origin, Value value,
+                         double padding) const {
+  if (!queries.hasPadding())
+    return value;
+  Value tokens = b.add(origin.token, b.iota(getTileType(value), 0));
+  return b.select(b.less(tokens, origin.sequence.length), value, padding);
+}
+
+Value Attention::storeRowResults(TileBuilder &b, const Work &work,
+                                 Softmax softmax, QueryTerms terms) const {
   if (terms.offset && op.getScore().empty())
     softmax.shift(b, terms.offset);
-  TileOrigin origin = work.queries, values = work.getAllKeys(b);
+  const TileOrigin &origin = work.queries;
   const Sequence &sequence = origin.sequence;
   Value sink;
   if (op.getSinks())
@@ -370,45 +411,54 @@ void Attention::storeResults(TileBuilder &b, const Work &work, Softmax softmax,
   auto [factor, lse] = softmax.finish(b, sink);
 
   Value tokens = b.add(origin.token, b.iota(getTileType(lse), 0));
-  auto padWith = [&](Value value, double padding) {
-    if (!queries.hasPadding())
-      return value;
-    return b.select(b.less(tokens, sequence.length), value, padding);
-  };
   auto storeRows = [&](Value value, Value memref) {
     if (memref)
-      b.scatter(padWith(value, -INFINITY), b.less(tokens, sequence.extent),
-                memref,
+      b.scatter(padRows(b, origin, value, -INFINITY),
+                b.less(tokens, sequence.extent), memref,
                 {sequence.batch, origin.head, b.add(sequence.start, tokens)});
   };
   storeRows(lse, host.getBuffer(op.getLse()));
   storeRows(softmax.maximum, rowMaxima);
+  return factor;
+}
 
+Value Attention::unpackChannels(TileBuilder &b, Value total) const {
+  if (!op.hasPackedValue())
+    return total;
+  return b.permute(total, 1,
+                   llvm::to_vector_of<int64_t>(attn::kPackedChannelBits));
+}
+
+void Attention::storeOutput(TileBuilder &b, const Work &work, Value total,
+                            Value factor, Value channel) const {
+  TileOrigin origin = work.queries, values = work.getAllKeys(b);
+  values.channel = origin.channel = channel;
+  if (op.getValueBlocks().isWhole(attn::Sequence)) {
+    Value scales =
+        work.valueScale
+            ? work.valueScale
+            : getScales(Role::Value).load(b, values, getTileType(total));
+    // Without keys there may be no scale either.
+    factor = b.select(b.equal(factor, 0), 0, b.mul(factor, scales));
+  }
   Type element = op.getOutput().getType().getElementType();
-  for (Value total : softmax.totals) {
-    total = b.permute(total, 1,
-                      llvm::to_vector_of<int64_t>(attn::kPackedChannelBits));
-    RankedTensorType type = getTileType(total);
-    Value weight = factor;
-    if (op.getValueBlocks().isWhole(attn::Sequence)) {
-      Value scales = work.valueScale
-                         ? work.valueScale
-                         : getScales(Role::Value).load(b, values, type);
-      // Without keys there may be no scale either.
-      weight = b.select(b.equal(factor, 0), 0, b.mul(factor, scales));
-    }
-    Value output = padWith(b.mul(total, weight), 0);
-    output =
-        op.getOutputScale()
-            ? buildSaturatingQuantize(
-                  b, output, b.gather(host.getBuffer(op.getOutputScale()), {}),
-                  element)
-            : b.convert(output, element);
+  Value output = padRows(b, origin, b.mul(total, factor), 0);
+  output = op.getOutputScale()
+               ? buildSaturatingQuantize(
+                     b, output,
+                     b.gather(host.getBuffer(op.getOutputScale()), {}), element)
+               : b.convert(output, element);
+  tile::StoreOp::create(b, output, getChannelRuns(host, op.getOutput()),
+                        origin.getIndices(b),
+                        b.sub(origin.sequence.extent, origin.token));
+}
 
-    tile::StoreOp::create(b, output, getChannelRuns(host, op.getOutput()),
-                          origin.getIndices(b),
-                          b.sub(sequence.extent, origin.token));
-    values.channel = origin.channel =
-        b.add(origin.getChannel(b), type.getDimSize(1));
+void Attention::storeResults(TileBuilder &b, const Work &work, Softmax softmax,
+                             QueryTerms terms) const {
+  Value factor = storeRowResults(b, work, softmax, terms);
+  int64_t channel = 0;
+  for (Value total : softmax.totals) {
+    storeOutput(b, work, unpackChannels(b, total), factor, b.i32(channel));
+    channel += getTileType(total).getDimSize(1);
   }
 }

@@ -103,9 +103,18 @@ public:
   Logits getLogits(TileBuilder &b, const Work &work, const KeyTile &tile,
                    Value scores, QueryTerms terms) const;
 
-  /// The totals' columns are channels in packed order.
+  /// The totals' columns are V's channels, in packed order if V is packed.
   void storeResults(TileBuilder &b, const Work &work, Softmax softmax,
                     QueryTerms terms) const;
+
+  /// The same in steps, for totals that do not fit in registers. This stores
+  /// the results that a row has one of, and gives the factor for `storeOutput`.
+  Value storeRowResults(TileBuilder &b, const Work &work, Softmax softmax,
+                        QueryTerms terms) const;
+  Value unpackChannels(TileBuilder &b, Value total) const;
+  /// Stores the channels from `channel` on.
+  void storeOutput(TileBuilder &b, const Work &work, Value total, Value factor,
+                   Value channel) const;
 
   /// Launches what must follow the attention kernel.
   void finish() const;
@@ -114,6 +123,11 @@ private:
   ScaleBuffer getScales(attn::Role role) const;
   Value loadKeyScales(TileBuilder &b, const TileOrigin &keys,
                       mlir::RankedTensorType scores) const;
+
+  Logits transformScores(TileBuilder &b, const Work &work, const KeyTile &tile,
+                         Logits logits, Value offset, int64_t column) const;
+  Value padRows(TileBuilder &b, const TileOrigin &origin, Value value,
+                double padding) const;
 
   Host &host;
   mutable attn::FusedOp op;

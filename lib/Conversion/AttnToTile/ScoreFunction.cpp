@@ -43,6 +43,14 @@ Value fp8attn::loadAtScores(TileBuilder &b, Value memref, Values corner,
       memref, corner);
 }
 
+ScoreFunction ScoreFunction::slice(TileBuilder &b, int64_t column,
+                                   int64_t columns) const {
+  ScoreFunction part = *this;
+  part.type = type.clone({type.getDimSize(0), columns});
+  part.corner.back() = b.add(corner.back(), column);
+  return part;
+}
+
 /// Each key as the thread's first key plus a constant. The anchor keeps LLVM
 /// from regrouping the sum, and holding a coordinate for each column in
 /// registers throughout the loop.

@@ -24,6 +24,8 @@ public:
                 const TileOrigin &queries, Value firstKey,
                 mlir::RankedTensorType scores, mlir::Block *body = nullptr);
 
+  /// The same function, for `columns` of the keys from `column`.
+  ScoreFunction slice(TileBuilder &b, int64_t column, int64_t columns) const;
   Logits apply(TileBuilder &b, const Band &band, Logits logits) const;
 
 private:

@@ -148,7 +148,10 @@ static Value findHalfMaxima(TileBuilder &b, Value scores) {
   if (type.getElementType().isF16())
     scores =
         b.convert(combineColumns(b, scores, &TileBuilder::max), b.getF32Type());
-  Value sorted = sortColumnsByThread(b, scores, /*threadsFirst=*/false);
+  // Whatever the layout, the halves alternate every four keys.
+  Value sorted = getThreadsPerRow(type) == 1
+                     ? b.permute(scores, 1, {0, 1, 6, 2, 3, 4, 5})
+                     : sortColumnsByThread(b, scores, /*threadsFirst=*/false);
   return b.reduce(CombiningKind::MAXIMUMF, sorted, {type.getDimSize(0), 2});
 }
 
@@ -178,13 +181,72 @@ Value Probabilities::getCodes(TileBuilder &b) const {
                    b.getType<Float8E4M3FNType>());
 }
 
+namespace {
+/// The largest scores of a key tile, which decide how it is encoded.
+struct RowMaxima {
+  RowMaxima(TileBuilder &b, Logits logits)
+      : logits(logits), halves(findHalfMaxima(b, logits.scores)),
+        topScore(b.reduce(CombiningKind::MAXIMUMF, halves,
+                          {getTileType(halves).getDimSize(0), 1})),
+        top(b.mul(topScore, logits.factor)) {}
+
+  /// Any finite maximum gives a wholly masked row its zero codes.
+  Value getFiniteScore(TileBuilder &b) const {
+    return b.select(b.equal(topScore, -INFINITY), 0, topScore);
+  }
+  /// A half that is wholly masked has nothing to lose.
+  Value hasSpike(TileBuilder &b) const {
+    return b.bitAnd(b.less(b.fma(halves, logits.factor, kSpike), top),
+                    b.less(-INFINITY, halves));
+  }
+  Value fitsDirectCodes(TileBuilder &b, Value finiteScore) const {
+    return getElementTypeOrSelf(logits.scores).isF16()
+               ? b.less(logits.factor, kLargestHalfFactor)
+               : b.less(b.abs(b.mul(finiteScore, logits.factor)),
+                        kLargestDirectLogit);
+  }
+
+  Logits logits;
+  Value halves, topScore, top;
+};
+} // namespace
+
+Value fp8attn::encodeAlone(TileBuilder &b, Logits logits,
+                           attn::Exponential exponential,
+                           function_ref<void(Value)> announce) {
+  RowMaxima maxima(b, logits);
+  announce(maxima.top);
+  Value finiteScore = maxima.getFiniteScore(b);
+  auto encodeWith = [&](Value (*encode)(TileBuilder &, Logits, Value)) {
+    return Values{
+        Probabilities{encode(b, logits, finiteScore), nullptr}.getCodes(b)};
+  };
+  if (exponential == attn::Exponential::Exact)
+    return encodeWith(encodeExactly).front();
+  Value isHard = b.bitOr(maxima.hasSpike(b),
+                         b.negate(maxima.fitsDirectCodes(b, finiteScore)));
+  return b
+      .buildIf(
+          tile::AnyOp::create(b, isHard),
+          [&] { return encodeWith(encodeExactly); },
+          [&] { return encodeWith(encodeDirectly); })
+      .front();
+}
+
+Value Softmax::raiseReference(TileBuilder &b, Value top) {
+  Value previous = std::exchange(reference, b.max(reference, top));
+  Value shrink = exp(b, b.sub(previous, reference));
+  sum = b.mul(sum, shrink);
+  for (Value &total : totals)
+    total = b.mul(total, shrink);
+  return shrink;
+}
+
 Probabilities Softmax::encode(TileBuilder &b, Logits logits, Value isFirst,
                               attn::Exponential exponential,
                               Value *pendingWeight) {
-  int64_t rows = getTileType(logits.scores).getDimSize(0);
-  Value halves = findHalfMaxima(b, logits.scores);
-  Value topScore = b.reduce(CombiningKind::MAXIMUMF, halves, {rows, 1});
-  Value top = b.mul(topScore, logits.factor);
+  RowMaxima maxima(b, logits);
+  Value top = maxima.top;
   if (maximum)
     maximum = b.max(maximum, top);
   reference = b.select(isFirst, b.max(top, -FLT_MAX), reference);
@@ -195,15 +257,10 @@ Probabilities Softmax::encode(TileBuilder &b, Logits logits, Value isFirst,
     values.append(state.flatten());
     return values;
   };
-  // Any finite maximum gives a wholly masked row its zero codes.
-  Value finiteScore = b.select(b.equal(topScore, -INFINITY), 0, topScore);
+  Value finiteScore = maxima.getFiniteScore(b);
   auto general = [&] {
     Softmax next = *this;
-    next.reference = b.max(reference, top);
-    Value shrink = exp(b, b.sub(reference, next.reference));
-    next.sum = b.mul(sum, shrink);
-    for (Value &total : next.totals)
-      total = b.mul(total, shrink);
+    Value shrink = next.raiseReference(b, top);
     return collect(next, b.mul(pending, shrink),
                    encodeExactly(b, logits, finiteScore));
   };
@@ -215,15 +272,9 @@ Probabilities Softmax::encode(TileBuilder &b, Logits logits, Value isFirst,
   if (exponential == attn::Exponential::Exact) {
     results = general();
   } else {
-    // A half that is wholly masked has nothing to lose.
-    Value hasSpike = b.bitAnd(b.less(b.fma(halves, logits.factor, kSpike), top),
-                              b.less(-INFINITY, halves));
-    Value isTame =
-        b.bitAnd(getElementTypeOrSelf(logits.scores).isF16()
-                     ? b.less(logits.factor, kLargestHalfFactor)
-                     : b.less(b.abs(b.mul(finiteScore, logits.factor)),
-                              kLargestDirectLogit),
-                 b.less(top, b.add(reference, kReferenceSlack)));
+    Value hasSpike = maxima.hasSpike(b);
+    Value isTame = b.bitAnd(maxima.fitsDirectCodes(b, finiteScore),
+                            b.less(top, b.add(reference, kReferenceSlack)));
     results =
         b.buildIf(tile::AnyOp::create(b, b.bitOr(hasSpike, b.negate(isTame))),
                   general, direct);

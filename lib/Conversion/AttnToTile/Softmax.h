@@ -51,6 +51,13 @@ struct Probabilities {
   mlir::Value weight;
 };
 
+/// The codes that `Softmax::encode` gives, where the rest of the softmax is
+/// done elsewhere. `announce` gets each row's largest logit as soon as it is
+/// known.
+mlir::Value encodeAlone(TileBuilder &b, Logits logits,
+                        attn::Exponential exponential,
+                        llvm::function_ref<void(mlir::Value)> announce);
+
 /// What is known of some rows after some of their key tiles.
 struct Softmax {
   /// `columns` gives the channels of each piece of the output.
@@ -66,6 +73,10 @@ struct Softmax {
   Probabilities encode(TileBuilder &b, Logits logits, mlir::Value isFirst,
                        attn::Exponential exponential,
                        mlir::Value *pendingWeight = nullptr);
+
+  /// Moves the reference up to `top`, if that is higher. Returns the factor by
+  /// which this shrinks the sum and the totals.
+  mlir::Value raiseReference(TileBuilder &b, mlir::Value top);
 
   /// Adds `weight * product` to a piece of the output.
   void addValues(TileBuilder &b, unsigned piece, mlir::Value product,
