@@ -19,6 +19,8 @@ void fp8attn::buildAttnToNVVMPipeline(OpPassManager &pm,
   pm.addPass(attn::createAttnInsertQuantizersPass());
   pm.addPass(attn::createAttnFusePass({.requireFused = true}));
   pm.addPass(createCSEPass());
+  if (options.splitKeys)
+    pm.addPass(attn::createAttnSplitKeysPass());
   pm.addPass(createAttnToTilePass(
       {.target = options.target, .promote = options.promote}));
   pm.addPass(createCSEPass());

@@ -19,6 +19,10 @@ struct AttnToNVVMOptions : mlir::PassPipelineOptions<AttnToNVVMOptions> {
       *this, "promote",
       llvm::cl::desc("Add each key tile's product into true f32"),
       llvm::cl::init(true)};
+  Option<bool> splitKeys{
+      *this, "split-keys",
+      llvm::cl::desc("Let several blocks share the keys of a paged sequence"),
+      llvm::cl::init(true)};
 };
 
 /// Inserts the quantizers that recipes ask for, fuses, and lowers a module of

@@ -190,10 +190,13 @@ static HostTensor dequantizeOperand(FusedOp op, Role role,
                                     const Environment &environment) {
   auto [data, scale, blocks] = op.getScaledOperand(role);
   HostTensor codes = environment.at(data);
+  if (role != Role::Query && op.getPageTable())
+    codes = gatherPages(codes, environment.at(op.getPageTable()));
+  bool isPacked = role == Role::Value && op.hasPackedValue();
   SmallVector<int64_t> shape =
-      role == Role::Value ? environment.at(op.getKey()).shape : codes.shape;
+      isPacked ? environment.at(op.getKey()).shape : codes.shape;
   HostSequences sequences(shape, op.getBounds(role), environment);
-  if (role == Role::Value && op.hasPackedValue()) {
+  if (isPacked) {
     shape[Channels] = op.getLogicalValueShape()[Channels];
     codes = unpack(codes, sequences, shape);
   }

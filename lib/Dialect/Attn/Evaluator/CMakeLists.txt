@@ -1,5 +1,6 @@
 add_fp8attn_library(FP8AttnEvaluator
   Attention.cpp
+  Decode.cpp
   Evaluator.cpp
   Quantizers.cpp
   Scalars.cpp

@@ -46,6 +46,8 @@ private:
   FailureOr<HostTensor> visit(tensor::ExtractSliceOp op);
   FailureOr<HostTensor> visitElementwise(Operation *op);
   LogicalResult visitAttention(AttentionOpInterface op);
+  LogicalResult visitMerge(MergeOp op);
+  LogicalResult defineResults(Operation *op, std::vector<HostTensor> tensors);
 
   Environment environment;
 };
@@ -241,9 +243,24 @@ LogicalResult Evaluator::visitAttention(AttentionOpInterface op) {
 
   FailureOr<std::vector<HostTensor>> tensors =
       computeAttention(op, environment);
-  if (failed(tensors))
+  return failed(tensors) ? failure() : defineResults(op, std::move(*tensors));
+}
+
+LogicalResult Evaluator::visitMerge(MergeOp op) {
+  Shape output = get(op.getOutputs().front()).shape;
+  if (op.getParts())
+    output[Batch] = get(op.getParts()).shape.front();
+  SmallVector<Shape> shapes = {output};
+  if (op.getLse())
+    shapes.emplace_back(ArrayRef(output).drop_back());
+  if (failed(verifySizes(op, shapes)))
     return failure();
-  for (auto [result, tensor] : llvm::zip_equal(op->getResults(), *tensors))
+  return defineResults(op, computeMerge(op, environment, output));
+}
+
+LogicalResult Evaluator::defineResults(Operation *op,
+                                       std::vector<HostTensor> tensors) {
+  for (auto [result, tensor] : llvm::zip_equal(op->getResults(), tensors))
     if (failed(define(result, std::move(tensor))))
       return failure();
   return success();
@@ -259,6 +276,14 @@ FailureOr<HostTensor> Evaluator::compute(Operation *op) {
           [&](auto op) { return visit(op); })
       .Case([&](SwizzleScalesOp op) {
         return swizzle(get(op.getScale()), op.getBlocks());
+      })
+      .Case([&](AppendOp op) -> FailureOr<HostTensor> {
+        if (failed(verifySizes(op, get(op.getCache()).shape)))
+          return failure();
+        return computeAppend(op, environment);
+      })
+      .Case([&](SplitKeysOp op) {
+        return getSingleParts(get(op.getLengths()).shape.front());
       })
       .Case([&](tensor::CastOp op) { return get(op.getSource()); })
       .Case([&](tensor::EmptyOp op) -> FailureOr<HostTensor> {
@@ -277,6 +302,8 @@ FailureOr<HostTensor> Evaluator::compute(Operation *op) {
 LogicalResult Evaluator::evaluate(Operation *op) {
   if (auto attention = dyn_cast<AttentionOpInterface>(op))
     return visitAttention(attention);
+  if (auto merge = dyn_cast<MergeOp>(op))
+    return visitMerge(merge);
   FailureOr<HostTensor> tensor = compute(op);
   if (failed(tensor))
     return failure();

@@ -72,6 +72,15 @@ HostTensor shift(const HostTensor &keys, const HostSequences &sequences,
 mlir::FailureOr<std::vector<HostTensor>>
 computeAttention(AttentionOpInterface op, const Environment &environment);
 
+/// A cache as [B, H, keys that the table holds, D].
+HostTensor gatherPages(const HostTensor &cache, const HostTensor &table);
+HostTensor computeAppend(AppendOp op, const Environment &environment);
+/// An `attn.split_keys` that gives each sequence one part.
+HostTensor getSingleParts(int64_t batches);
+/// `shape` is that of the output.
+std::vector<HostTensor> computeMerge(MergeOp op, const Environment &environment,
+                                     llvm::ArrayRef<int64_t> shape);
+
 } // namespace fp8attn::attn
 
 #endif // FP8ATTN_LIB_DIALECT_ATTN_EVALUATOR_KERNELS_H

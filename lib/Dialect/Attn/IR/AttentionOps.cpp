@@ -35,7 +35,12 @@ struct Sizes {
     auto merge = [](int64_t a, int64_t b) {
       return ShapedType::isDynamic(a) ? b : a;
     };
-    batch = merge(query[Batch], merge(key[Batch], value[Batch]));
+    auto fused = dyn_cast<FusedOp>(op.getOperation());
+    keyBatch = merge(key[Batch], value[Batch]);
+    batch = query[Batch];
+    if (!fused || !fused.getPageTable())
+      batch = keyBatch = merge(batch, keyBatch);
+    resultBatch = fused && fused.getParts() ? ShapedType::kDynamic : batch;
     heads = query[Heads];
     keyHeads = merge(key[Heads], value[Heads]);
     queries = query[Sequence];
@@ -45,6 +50,8 @@ struct Sizes {
   }
 
   int64_t batch, heads, keyHeads, queries, keys, channels, valueChannels;
+  /// These count pages and parts, if there are any.
+  int64_t keyBatch, resultBatch;
 };
 } // namespace
 
@@ -61,12 +68,13 @@ static LogicalResult verifyOperandsAndResults(AttentionOpInterface op,
              << name << " must have a static, positive channel count, but has "
              << "shape " << formatShape(tensor.getType().getShape()) << " (A1)";
 
-  auto [batch, heads, keyHeads, queries, keys, channels, valueChannels] = sizes;
+  auto [batch, heads, keyHeads, queries, keys, channels, valueChannels,
+        keyBatch, resultBatch] = sizes;
   if (failed(verifyShape(op, "key", op.getKey(),
-                         {batch, keyHeads, keys, channels},
+                         {keyBatch, keyHeads, keys, channels},
                          "to match the query's batch and channels", "A2")) ||
       failed(verifyShape(op, "value", plainValue,
-                         {batch, keyHeads, keys, valueChannels},
+                         {keyBatch, keyHeads, keys, valueChannels},
                          "to match the key's batch, heads and sequence", "A2")))
     return failure();
 
@@ -78,10 +86,11 @@ static LogicalResult verifyOperandsAndResults(AttentionOpInterface op,
            << " heads must be a multiple of the key's " << keyHeads << " (A3)";
 
   return failure(
-      failed(verifyShape(
-          op, "output", op.getOutput(), {batch, heads, queries, valueChannels},
-          "for the query's rows and the value's channels", "A4")) ||
-      failed(verifyShape(op, "lse", op.getLse(), {batch, heads, queries},
+      failed(verifyShape(op, "output", op.getOutput(),
+                         {resultBatch, heads, queries, valueChannels},
+                         "for the query's rows and the value's channels",
+                         "A4")) ||
+      failed(verifyShape(op, "lse", op.getLse(), {resultBatch, heads, queries},
                          "for the query's rows", "A4")) ||
       failed(verifyShape(op, "max_logit", op.getMaxLogit(), {heads},
                          "for the query's heads", "A4")));
@@ -298,7 +307,7 @@ static LogicalResult verifyPackedValue(FusedOp op) {
 }
 
 LogicalResult FusedOp::verify() {
-  if (failed(verifyAttention(*this)))
+  if (failed(verifyPaging(*this)) || failed(verifyAttention(*this)))
     return failure();
 
   if (hasPackedValue() && failed(verifyPackedValue(*this)))

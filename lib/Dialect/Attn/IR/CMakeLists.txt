@@ -2,6 +2,7 @@ add_fp8attn_library(FP8AttnAttnDialect
   AttentionOps.cpp
   AttnAttrs.cpp
   AttnDialect.cpp
+  DecodeOps.cpp
   QuantizerOps.cpp
   PCH
   DEPENDS FP8AttnAttnIncGen

@@ -42,6 +42,9 @@ mlir::LogicalResult verifyPackedShape(mlir::Operation *op, llvm::StringRef name,
                                       llvm::ArrayRef<int64_t> logicalShape,
                                       SequenceBounds bounds);
 
+/// Checks (G1) to (G4).
+mlir::LogicalResult verifyPaging(FusedOp op);
+
 } // namespace fp8attn::attn
 
 #endif // FP8ATTN_LIB_DIALECT_ATTN_IR_VERIFICATION_H

@@ -2,6 +2,7 @@ add_fp8attn_library(FP8AttnAttnTransforms
   Decompose.cpp
   DecomposeAttention.cpp
   DecomposeCentering.cpp
+  DecomposeDecode.cpp
   DecomposeQuantizers.cpp
   DequantizedSource.cpp
   Evaluate.cpp
@@ -10,6 +11,7 @@ add_fp8attn_library(FP8AttnAttnTransforms
   LinalgBuilder.cpp
   Recipes.cpp
   SequenceBuilder.cpp
+  SplitKeys.cpp
   PCH
   DEPENDS FP8AttnAttnPassIncGen
   LINK_LIBS
@@ -21,5 +23,6 @@ add_fp8attn_library(FP8AttnAttnTransforms
   MLIRLinalgDialect
   MLIRMathDialect
   MLIRPass
+  MLIRSCFDialect
   MLIRTensorDialect
   MLIRTransformUtils)

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -51,6 +52,11 @@ static SmallVector<Value> decompose(LinalgBuilder &b, Operation *op) {
                                   op.getBounds())};
       })
       .Case<SdpaOp, FusedOp>([&](auto op) { return buildAttention(b, op); })
+      .Case([&](AppendOp op) { return Results{buildAppend(b, op)}; })
+      .Case([&](SplitKeysOp op) {
+        return Results{buildSingleParts(b, op.getLengths())};
+      })
+      .Case([&](MergeOp op) { return buildMerge(b, op); })
       .Default(Results());
 }
 

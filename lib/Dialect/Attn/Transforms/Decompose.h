@@ -45,6 +45,14 @@ mlir::Value buildShift(LinalgBuilder &b, mlir::Value keys, mlir::Value mean,
 llvm::SmallVector<mlir::Value> buildAttention(LinalgBuilder &b, SdpaOp op);
 llvm::SmallVector<mlir::Value> buildAttention(LinalgBuilder &b, FusedOp op);
 
+/// A cache as [B, H, keys that the table holds, D].
+mlir::Value buildGatherPages(LinalgBuilder &b, mlir::Value cache,
+                             mlir::Value table);
+mlir::Value buildAppend(LinalgBuilder &b, AppendOp op);
+/// An `attn.split_keys` that gives each sequence one part.
+mlir::Value buildSingleParts(LinalgBuilder &b, mlir::Value lengths);
+llvm::SmallVector<mlir::Value> buildMerge(LinalgBuilder &b, MergeOp op);
+
 } // namespace fp8attn::attn
 
 #endif // FP8ATTN_LIB_DIALECT_ATTN_TRANSFORMS_DECOMPOSE_H

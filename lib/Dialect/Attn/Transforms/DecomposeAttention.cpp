@@ -19,13 +19,14 @@ namespace {
 /// channel, in that order.
 class AttentionBuilder {
 public:
-  AttentionBuilder(LinalgBuilder &b, AttentionOpInterface op)
+  /// `keys` gives the sizes of K, which are not those of a cache.
+  AttentionBuilder(LinalgBuilder &b, AttentionOpInterface op, Value keys)
       : b(b), op(op), scoreSizes(b.getSizes(op.getQuery())),
         querySequences(b, op.getQuery(), op.getBounds(Role::Query)),
-        keySequences(b, op.getKey(), op.getBounds(Role::Key)),
+        keySequences(b, keys, op.getBounds(Role::Key)),
         located(querySequences.locate()) {
     bindDims(b.getContext(), batch, head, query, key, channel);
-    scoreSizes[kKeyAxis] = b.getSizes(op.getKey())[Sequence];
+    scoreSizes[kKeyAxis] = b.getSizes(keys)[Sequence];
   }
 
   SmallVector<Value> build(Value q, Value k, Value v,
@@ -235,21 +236,24 @@ SmallVector<Value> attn::buildAttention(LinalgBuilder &b, SdpaOp op) {
   Value q = b.toF32(op.getQuery());
   Value k = b.toF32(op.getKey());
   Value v = b.toF32(op.getValue());
-  return AttentionBuilder(b, op).build(q, k, v, op.getProbabilityScale());
+  return AttentionBuilder(b, op, k).build(q, k, v, op.getProbabilityScale());
 }
 
 SmallVector<Value> attn::buildAttention(LinalgBuilder &b, FusedOp op) {
   Type outputType = op.getOutput().getType().getElementType();
   auto dequantize = [&](Role role) {
     auto [data, scale, blocks] = op.getScaledOperand(role);
-    bool isPacked = role == Role::Value && op.hasPackedValue();
-    return buildDequantize(b, isPacked ? buildUnpack(b, op) : data, scale,
-                           blocks, op.getBounds(role));
+    Value codes = data;
+    if (role == Role::Value && op.hasPackedValue())
+      codes = buildUnpack(b, op);
+    else if (role != Role::Query && op.getPageTable())
+      codes = buildGatherPages(b, data, op.getPageTable());
+    return buildDequantize(b, codes, scale, blocks, op.getBounds(role));
   };
   Value q = dequantize(Role::Query);
   Value k = dequantize(Role::Key);
   Value v = dequantize(Role::Value);
-  SmallVector<Value> results = AttentionBuilder(b, op).build(q, k, v);
+  SmallVector<Value> results = AttentionBuilder(b, op, k).build(q, k, v);
   if (Value scale = op.getOutputScale())
     results[0] =
         buildQuantize(b, results[0], scale,

@@ -390,6 +390,8 @@ def Attn_FusedOp : Attn_AttentionOp<"fused",
          Attn_Tensor<[4, 5], [Attn_FP8]>:$value, Attn_ScaleTensor:$value_scale,
          Attn_BlocksAttr:$value_blocks,
          Optional<Attn_Tensor<[0], [F32]>>:$output_scale,
+         Optional<Attn_Tensor<[2], [I32]>>:$page_table,
+         Optional<Attn_Tensor<[2], [I32]>>:$parts, UnitAttr:$batch_invariant,
          DefaultValuedAttr<Attn_ExponentialAttr,
                            "Exponential::Direct">:$exponential),
     [{
@@ -401,6 +403,9 @@ def Attn_FusedOp : Attn_AttentionOp<"fused",
                   `:` type($value) `,` type($value_scale) `)`
     }], [{
       | `output_scale` `(` $output_scale `:` type($output_scale) `)`
+      | `page_table` `(` $page_table `:` type($page_table) `)`
+      | `parts` `(` $parts `:` type($parts) `)`
+      | `batch_invariant` $batch_invariant
     }]> {
   let summary = "Attention on FP8 data with explicit scales";
   let description = [{
@@ -411,6 +416,14 @@ def Attn_FusedOp : Attn_AttentionOp<"fused",
     output, and its blocks refer to the tensor before packing. With offsets,
     blocks of scales and packed tiles start anew with each sequence: those of Q
     by `query_offsets`, those of K and V by `key_offsets`.
+
+    With a `page_table`, K and V are caches of `[pages, Hkv, page size, D]`, and
+    key `j` of batch entry `b` is token `j % page size` of page
+    `page_table[b, j / page size]`. The lengths are clamped to what the table
+    holds, and a page that is not in the cache reads as zeros. V may be the first
+    channels of K, as in MLA. With `parts`, the results have a batch entry for
+    each part of `attn.split_keys`. With `batch_invariant`, a sequence's bits do
+    not depend on the rest of its batch.
 
     A kernel rounds the unnormalised probabilities to f8E4M3FN, against the row
     maximum of each tile of keys. With `exponential<exact>` it rounds true
@@ -436,6 +449,12 @@ def Attn_FusedOp : Attn_AttentionOp<"fused",
     - (F3) A packed value has been packed with `key_offsets`, and with
       `key_lengths` if there are any. The verifier can tell only where
       `attn.pack` defines the operand.
+    - (G1) The page size is static and positive, and the table is `[B, n]`.
+    - (G2) A table needs `key_lengths`. It excludes a packed value, `key_mean`,
+      `mask`, `score_inputs`, `output_scale` and `max_logit`.
+    - (G3) A cache's scales vary only along the heads.
+    - (G4) `parts` and `batch_invariant` need a table, and `parts` is the
+      `attn.split_keys` of `key_lengths`.
   }];
   let extraClassDeclaration = [{
     /// Q, K or V with its scale.
@@ -450,5 +469,7 @@ def Attn_YieldOp : Attn_Op<"yield",
   let assemblyFormat = "$logit attr-dict `:` type($logit)";
   let hasVerifier = 0;
 }
+
+include "fp8attn/Dialect/Attn/IR/DecodeOps.td"
 
 #endif // FP8ATTN_DIALECT_ATTN_IR_ATTNOPS_TD

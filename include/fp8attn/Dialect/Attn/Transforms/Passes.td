@@ -61,8 +61,17 @@ def AttnFusePass : Pass<"attn-fuse"> {
   ];
 }
 
+def AttnSplitKeysPass : Pass<"attn-split-keys"> {
+  let summary = "Split the keys of each paged attention, and merge the parts";
+  let description = [{
+    A few queries cannot keep a GPU busy, but their keys can. Each `attn.fused`
+    with a `page_table` gets the `parts` of an `attn.split_keys`, returns them in
+    f32, and is followed by their `attn.merge`.
+  }];
+}
+
 def AttnDecomposePass : Pass<"attn-decompose"> {
-  let summary = "Rewrite every attn op in linalg, tensor, arith and math";
+  let summary = "Rewrite every attn op in linalg, tensor, scf, arith and math";
   let description = [{
     The result is each op's specification, and a fallback for a host compiler.
     It computes in f32 and holds the whole score matrix, so its memory is
@@ -71,7 +80,8 @@ def AttnDecomposePass : Pass<"attn-decompose"> {
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
-    "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"];
+    "::mlir::math::MathDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect"];
 }
 
 def AttnEvaluatePass : Pass<"attn-evaluate", "::mlir::func::FuncOp"> {
