@@ -1,6 +1,7 @@
 //===- AttnToTile.cpp - A function of attn ops to kernels and launches ----===//
 
 #include "Attention.h"
+#include "BlackwellForward.h"
 #include "HopperForward.h"
 #include "Rebase.h"
 #include "Stages.h"
@@ -146,13 +147,12 @@ static void packValue(OpBuilder &builder, attn::FusedOp op) {
 /// has.
 static void alignRows(OpBuilder &builder, attn::FusedOp op) {
   builder.setInsertionPoint(op);
-  if (op.getQuery().getType().getDimSize(attn::Channels) %
-          Host::kRowAlignment ==
-      0)
-    return;
-  for (OpOperand *operand : {&op.getQueryMutable(), &op.getKeyMutable()}) {
+  for (OpOperand *operand :
+       {&op.getQueryMutable(), &op.getKeyMutable(), &op.getValueMutable()}) {
     Value data = operand->get();
-    if (data.hasOneUse() && data.getDefiningOp<attn::QuantizeOp>())
+    int64_t bytes = cast<ShapedType>(data.getType()).getShape().back();
+    if (bytes % Host::kRowAlignment == 0 ||
+        (data.hasOneUse() && data.getDefiningOp<attn::QuantizeOp>()))
       continue;
     operand->set(
         linalg::CopyOp::create(builder, op.getLoc(), data, data).getResult(0));
@@ -210,8 +210,9 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
     }
 
     for (attn::FusedOp op : llvm::to_vector(body.getOps<attn::FusedOp>())) {
-      packValue(rewriter, op);
-      if (failed(rebaseMXOperands(rewriter, op)))
+      if (!chip->transposesFP8)
+        packValue(rewriter, op);
+      if (!chip->scalesBlocks && failed(rebaseMXOperands(rewriter, op)))
         return failure();
     }
     for (attn::FusedOp op : body.getOps<attn::FusedOp>())
@@ -264,7 +265,10 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
       if (!stage.jobs.empty())
         launchQuantizeKernel(host, stage.jobs);
       for (const auto &[op, quantizer] : stage.attentions)
-        launchHopperForward(host, op, quantizer, {target, promote});
+        if (chip->hasTensorMemory)
+          launchBlackwellForward(host, op);
+        else
+          launchHopperForward(host, op, quantizer, {target, promote});
     }
     host.finish();
     return success();

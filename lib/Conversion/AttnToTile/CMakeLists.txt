@@ -2,6 +2,9 @@ add_fp8attn_library(FP8AttnAttnToTile
   Attention.cpp
   AttnToTile.cpp
   Band.cpp
+  BlackwellForward.cpp
+  BlackwellPlan.cpp
+  BlockScales.cpp
   DenseMask.cpp
   HopperForward.cpp
   HopperPlan.cpp
@@ -11,6 +14,7 @@ add_fp8attn_library(FP8AttnAttnToTile
   Outline.cpp
   QuantizeKernel.cpp
   Rebase.cpp
+  RescaledSoftmax.cpp
   Scales.cpp
   ScoreFunction.cpp
   Sequences.cpp

@@ -1,0 +1,73 @@
+//===- BlackwellPlan.cpp - Sizes and choices of the sm_100a forward -------===//
+
+#include "BlackwellPlan.h"
+
+#include "Attention.h"
+
+using namespace mlir;
+using namespace fp8attn;
+
+using attn::kPackedKeys;
+using attn::Role;
+using tile::RingType;
+using tile::SlotType;
+
+/// What the rings of Q, K and V may take. The rest is for the small rings, the
+/// constants and the barriers.
+constexpr int64_t kOperandBytes = 192 * 1024;
+
+BlackwellPlan::BlackwellPlan(attn::FusedOp op) {
+  auto pad = [](attn::TensorValue tensor) {
+    return llvm::alignTo(tensor.getType().getDimSize(attn::Channels),
+                         tile::kMmaDepthBytes);
+  };
+  depth = pad(op.getQuery());
+  channels = pad(op.getOutput());
+  scalesScores = hasMXScales(op, Role::Query) || hasMXScales(op, Role::Key);
+  scalesValues = hasMXScales(op, Role::Value);
+
+  // At 128 channels, two tiles' totals and probabilities leave room for one
+  // buffer of scores, and 32 columns of scales. One buffer also shows that the
+  // previous product has finished with its scales.
+  tiles = channels <= kPieceChannels ? 2 : 1;
+  scoreBuffers = channels <= kPieceChannels / 2 && !scalesScores ? 2 : 1;
+
+  issuerRegisters = tiles == 1 ? 80 : 48;
+  correctionRegisters = tiles == 1 ? 184 : 80;
+  softmaxRegisters = tiles == 1 ? 240 : 192;
+
+  MLIRContext *context = op.getContext();
+  Type f32 = Float32Type::get(context);
+  auto inTensorMemory = [&](int64_t columns, Type element) {
+    return RingType::get(context, tiles,
+                         SlotType::get(context, kTileRows, columns, element,
+                                       /*inTensorMemory=*/true));
+  };
+  scores = inTensorMemory(kPackedKeys, f32);
+  probabilities = inTensorMemory(kPackedKeys, Float8E4M3FNType::get(context));
+  totals = inTensorMemory(channels + kSumColumns, f32);
+  tops = RingType::get(context, 2 * tiles,
+                       SlotType::get(context, kTileRows, 4, f32));
+
+  auto getSlot = [&](int64_t rows, int64_t columns, Value tensor) {
+    Type element = getElementTypeOrSelf(tensor);
+    return SlotType::get(context, rows, SlotType::padColumns(columns, element),
+                         element);
+  };
+  SlotType query = getSlot(getRows(), depth, op.getQuery());
+  SlotType key = getSlot(kPackedKeys, depth, op.getKey());
+  SlotType value = op.hasPackedValue()
+                       ? getSlot(channels, kPackedKeys, op.getValue())
+                       : getSlot(kPackedKeys, channels, op.getValue());
+  // Each ring doubles while there is room, in the order of what it hides.
+  int64_t free = kOperandBytes - query.getBytes() -
+                 2 * (key.getBytes() + value.getBytes());
+  auto grow = [&](int64_t slots, SlotType slot) {
+    bool fits = slots * slot.getBytes() <= free;
+    free -= fits ? slots * slot.getBytes() : 0;
+    return RingType::get(context, fits ? 2 * slots : slots, slot);
+  };
+  queries = grow(1, query);
+  keys = grow(2, key);
+  values = grow(2, value);
+}

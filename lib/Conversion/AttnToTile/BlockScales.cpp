@@ -1,0 +1,135 @@
+//===- BlockScales.cpp - MX scales for block-scaled products --------------===//
+
+#include "BlockScales.h"
+
+#include "Attention.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace fp8attn;
+
+using tile::SlotType;
+
+constexpr int64_t kLines = tile::CopyScalesOp::kLines;
+constexpr int64_t kLineBytes = tile::CopyScalesOp::kLineBytes;
+/// Along either axis, a tile of scales serves this many elements.
+constexpr int64_t kSpan = tile::kTensorLanes;
+constexpr int64_t kCodeOfOne = 127;
+constexpr int64_t kRingDepth = 2;
+
+static int64_t countTiles(int64_t elements) {
+  return llvm::divideCeil(elements, kSpan);
+}
+
+static SlotType getLines(TileBuilder &b, int64_t tiles) {
+  return b.getType<SlotType>(tiles * kLines, kLineBytes, b.getI8Type());
+}
+
+static void storeTile(TileBuilder &b, Value lines, Value slot, int64_t number) {
+  tile::StoreOp::create(b, lines, slot,
+                        ValueRange{b.i32(number * kLines), b.i32(0)},
+                        /*rows=*/nullptr);
+}
+
+BlockScales::BlockScales(Host &host, attn::FusedOp op, attn::Role role,
+                         int64_t tokens, int64_t channels)
+    : role(role), tokens(tokens), channels(channels),
+      isPacked(role == attn::Role::Value && op.hasPackedValue()) {
+  if (attn::ScaledTensor operand = op.getScaledOperand(role);
+      hasMXScales(op, role))
+    buffer.emplace(host, operand.scale, operand.blocks);
+}
+
+void BlockScales::declareRing(TileBuilder &b) {
+  if (buffer)
+    ring = tile::RingOp::create(
+        b,
+        b.getType<tile::RingType>(
+            kRingDepth, getLines(b, countTiles(tokens) * countTiles(channels))),
+        nullptr, nullptr, nullptr);
+}
+
+/// Each thread reads one line: four blocks of every 32nd row of the operand.
+Value BlockScales::loadTile(TileBuilder &b, const TileOrigin &origin) const {
+  auto layout = tile::LayoutAttr::getRowPerThread(b.getContext(), kLines);
+  auto order = llvm::to_vector_of<int64_t>(attn::kPackedChannelBits);
+  if (isPacked)
+    layout = layout.mapSteps(
+        0, [&](int64_t step) { return tile::permuteBits(step, order); });
+  // V's rows are its channels.
+  bool isValue = role == attn::Role::Value;
+  auto type =
+      isValue
+          ? RankedTensorType::get({kSpan, kLines}, b.getF32Type(),
+                                  b.getAttr<tile::LayoutAttr>(
+                                      layout.getColumns(), layout.getRows()))
+          : RankedTensorType::get({kLines, kSpan}, b.getF32Type(), layout);
+  Values quarters;
+  for (int64_t row = 0; row < kSpan; row += kLines) {
+    TileOrigin part = origin;
+    Value &first = isValue ? part.channel : part.token;
+    first = b.add(first, row);
+    Value codes = b.convert(
+        b.shiftRight(b.bitcast(buffer->load(b, part, type), b.getI32Type()),
+                     23),
+        b.getI8Type());
+    if (isValue) {
+      Value keys = getPieceTokens(b, part, buffer->getBlocks(), type);
+      codes = tile::TransposeOp::create(
+          b, b.select(b.less(keys, part.sequence.length), codes, kCodeOfOne));
+    }
+    if (isPacked)
+      codes = b.permute(codes, 0, invertPermutationVector(order));
+    quarters.push_back(codes);
+  }
+  return tile::ConcatOp::create(b, quarters);
+}
+
+void BlockScales::load(TileBuilder &b, const TileOrigin &origin) const {
+  if (!buffer)
+    return;
+  Value slot = tile::ReserveOp::create(b, ring);
+  int64_t number = 0;
+  for (int64_t token = 0; token < tokens; token += kSpan)
+    for (int64_t channel = 0; channel < channels; channel += kSpan)
+      storeTile(b,
+                loadTile(b, {origin.sequence, origin.head,
+                             b.add(origin.token, token), b.i32(channel)}),
+                slot, number++);
+  tile::PublishOp::create(b, slot);
+}
+
+Value BlockScales::acquire(TileBuilder &b) const {
+  return ring ? tile::AcquireOp::create(b, ring).getResult(0) : nullptr;
+}
+
+Value BlockScales::allocate(TileBuilder &b, int64_t depth) {
+  return tile::ScratchOp::create(
+      b,
+      b.getType<SlotType>(tile::kTensorLanes, countTiles(depth) * kLineBytes,
+                          b.getI8Type(), /*inTensorMemory=*/true),
+      /*offset=*/nullptr);
+}
+
+Value BlockScales::allocateOnes(TileBuilder &b, int64_t depth) {
+  Value slot = tile::ScratchOp::create(b, getLines(b, countTiles(depth)),
+                                       /*offset=*/nullptr);
+  Value ones =
+      b.constant(RankedTensorType::get(
+                     {kLines, kLineBytes}, b.getI8Type(),
+                     tile::LayoutAttr::getRowPerThread(b.getContext(), kLines)),
+                 kCodeOfOne);
+  for (int64_t number : llvm::seq(countTiles(depth)))
+    storeTile(b, ones, slot, number);
+  tile::SyncOp::create(b);
+  Value target = allocate(b, depth);
+  copy(b, slot, 0, target);
+  return target;
+}
+
+void BlockScales::copy(TileBuilder &b, Value slot, int64_t number,
+                       Value target) {
+  int64_t tiles = cast<SlotType>(target.getType()).getColumns() / kLineBytes;
+  tile::CopyScalesOp::create(b, slot, number * tiles * kLines, target);
+}
