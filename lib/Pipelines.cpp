@@ -5,6 +5,7 @@
 #include "fp8attn/Conversion/Passes.h"
 #include "fp8attn/Dialect/Attn/Transforms/Passes.h"
 #include "fp8attn/Dialect/Tile/Transforms/Passes.h"
+#include "fp8attn/Embed/Passes.h"
 
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -14,10 +15,14 @@
 
 using namespace mlir;
 
-void fp8attn::buildAttnToNVVMPipeline(OpPassManager &pm,
-                                      const AttnToNVVMOptions &options) {
+void fp8attn::buildFusionPipeline(OpPassManager &pm, bool requireFused) {
   pm.addPass(attn::createAttnInsertQuantizersPass());
-  pm.addPass(attn::createAttnFusePass({.requireFused = true}));
+  pm.addPass(attn::createAttnFusePass({.requireFused = requireFused}));
+}
+
+void fp8attn::buildProgramPipeline(OpPassManager &pm,
+                                   const AttnToNVVMOptions &options) {
+  buildFusionPipeline(pm, /*requireFused=*/true);
   pm.addPass(createCSEPass());
   if (options.splitKeys)
     pm.addPass(attn::createAttnSplitKeysPass());
@@ -29,6 +34,15 @@ void fp8attn::buildAttnToNVVMPipeline(OpPassManager &pm,
   OpPassManager &kernels = pm.nest<gpu::GPUModuleOp>();
   kernels.addPass(createTileToNVVMPass());
   kernels.addPass(createReconcileUnrealizedCastsPass());
+}
+
+void fp8attn::buildAttnToNVVMPipeline(OpPassManager &pm,
+                                      const AttnToNVVMOptions &options) {
+  buildFusionPipeline(pm, /*requireFused=*/true);
+  pm.addPass(createAttnOutlinePass({.keepProgram = true}));
+  OpPassManager lowering(ModuleOp::getOperationName());
+  buildProgramPipeline(lowering, options);
+  pm.addPass(createAttnOnProgramsPass({.pipelines = {lowering}}));
 }
 
 void fp8attn::registerPipelines() {

@@ -1,7 +1,6 @@
 //===- Embed.h - fp8attn inside a host compiler -----------------*- C++ -*-===//
 //
-// The pipelines here take any module. They change its attentions, and nothing
-// else. See docs/embedding.md.
+// See docs/embedding.md.
 //
 //===----------------------------------------------------------------------===//
 
@@ -19,12 +18,6 @@ namespace fp8attn {
 /// Adds fp8attn's dialects to `registry`, and registers its passes and
 /// pipelines for use by name. It may be called more than once.
 void registerAll(mlir::DialectRegistry &registry);
-
-/// `--attn-to-nvvm`: fuses each attention, outlines it into a program, and
-/// lowers that to NVVM kernels. A module that is a program as a whole is
-/// lowered in place. An `attn.sdpa` that does not fuse is an error.
-void buildAttnToNVVMPipeline(mlir::OpPassManager &pm,
-                             const AttnToNVVMOptions &options);
 
 struct AttnEmbedOptions : mlir::PassPipelineOptions<AttnEmbedOptions> {
   Option<std::string> target{
@@ -45,7 +38,8 @@ struct AttnEmbedOptions : mlir::PassPipelineOptions<AttnEmbedOptions> {
 };
 
 /// `--attn-embed`: replaces each attention with a call of its compiled kernels
-/// through the runtime, and the other attn ops with upstream dialects.
+/// through the runtime, and the other attn ops with upstream dialects. It
+/// changes nothing else in the module.
 void buildAttnEmbedPipeline(mlir::OpPassManager &pm,
                             const AttnEmbedOptions &options);
 

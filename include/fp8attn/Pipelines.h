@@ -25,13 +25,21 @@ struct AttnToNVVMOptions : mlir::PassPipelineOptions<AttnToNVVMOptions> {
       llvm::cl::init(true)};
 };
 
-/// Inserts the quantizers that recipes ask for, fuses, and lowers a module of
-/// one function to a `gpu.module` of NVVM kernels and a host function that
-/// launches them. An `attn.sdpa` that does not fuse is an error.
+/// Inserts the quantizers that recipes ask for, and fuses.
+void buildFusionPipeline(mlir::OpPassManager &pm, bool requireFused);
+
+/// Fuses, and lowers a program, which is a module of one function, to a
+/// `gpu.module` of NVVM kernels and a host function that launches them. An
+/// `attn.sdpa` that does not fuse is an error.
+void buildProgramPipeline(mlir::OpPassManager &pm,
+                          const AttnToNVVMOptions &options);
+
+/// The same for each attention of any module, which is outlined into a program
+/// first. A module that is a program as a whole is lowered in place.
 void buildAttnToNVVMPipeline(mlir::OpPassManager &pm,
                              const AttnToNVVMOptions &options);
 
-/// Registers the pipeline as `attn-to-nvvm`.
+/// Registers the last as `attn-to-nvvm`.
 void registerPipelines();
 
 } // namespace fp8attn

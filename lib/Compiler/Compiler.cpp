@@ -96,7 +96,7 @@ LogicalResult Compiler::runPipeline(ModuleOp module, StringRef target) {
            << StringRef(reason).trim().str();
   pipeline.target = target.str();
   PassManager passes(module.getContext());
-  buildAttnToNVVMPipeline(passes, pipeline);
+  buildProgramPipeline(passes, pipeline);
   return passes.run(module);
 }
 

@@ -11,18 +11,6 @@
 using namespace mlir;
 using namespace fp8attn;
 
-static void buildFusionPipeline(OpPassManager &pm, bool requireFused) {
-  pm.addPass(attn::createAttnInsertQuantizersPass());
-  pm.addPass(attn::createAttnFusePass({.requireFused = requireFused}));
-}
-static void buildAny(OpPassManager &pm, const AttnToNVVMOptions &options) {
-  buildFusionPipeline(pm, /*requireFused=*/true);
-  pm.addPass(createAttnOutlinePass({.keepProgram = true}));
-  OpPassManager lowering(ModuleOp::getOperationName());
-  buildAttnToNVVMPipeline(lowering, options);
-  pm.addPass(createAttnOnProgramsPass({.pipelines = {lowering}}));
-}
-
 void fp8attn::buildAttnEmbedPipeline(OpPassManager &pm,
                                      const AttnEmbedOptions &options) {
   buildFusionPipeline(pm, options.requireFused);
@@ -38,11 +26,8 @@ void fp8attn::registerAll(DialectRegistry &registry) {
   registerAllDialects(registry);
   static std::once_flag registered;
   std::call_once(registered, [] {
-    registerEmbedPasses();
-    PassPipelineRegistration<AttnToNVVMOptions>(
-        "attn-to-nvvm", "Fuse attention, and lower it to NVVM kernels",
-        buildAny);
     registerAllPasses();
+    registerEmbedPasses();
     PassPipelineRegistration<AttnEmbedOptions>(
         "attn-embed", "Fuse and compile attention, and call it from the host",
         buildAttnEmbedPipeline);

@@ -3,6 +3,7 @@
 #include "Programs.h"
 
 #include "fp8attn/Conversion/Outline.h"
+#include "fp8attn/Dialect/Attn/Transforms/Erase.h"
 #include "fp8attn/Embed/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -32,28 +33,6 @@ std::string fp8attn::printProgram(ModuleOp program, bool withLocations) {
 
 static bool isMarked(Operation *op) {
   return isa<ModuleOp>(op) && op->hasAttr(kProgramAttrName);
-}
-
-/// Erases `op`, which is unused, and what only it used. Attentions stay, since
-/// the pass may yet visit them.
-static void eraseWithProducers(Operation *op) {
-  SetVector<Operation *> dead;
-  dead.insert(op);
-  while (!dead.empty()) {
-    Operation *next = dead.pop_back_val();
-    auto producers = llvm::map_to_vector(
-        next->getOperands(), [](Value value) { return value.getDefiningOp(); });
-    next->erase();
-    for (Operation *producer : producers)
-      if (producer && isOpTriviallyDead(producer) &&
-          !producer
-               ->walk([](Operation *nested) {
-                 return isFusedAttention(nested) ? WalkResult::interrupt()
-                                                 : WalkResult::advance();
-               })
-               .wasInterrupted())
-        dead.insert(producer);
-  }
 }
 
 namespace {
@@ -121,16 +100,19 @@ struct AttnOutlinePass : fp8attn::impl::AttnOutlinePassBase<AttnOutlinePass> {
   static void outline(Operation *attention, Programs &programs) {
     OutlinedAttention outlined =
         outlineAttention(attention, "attention", /*copyConstants=*/false);
-    OpBuilder b(attention);
+    IRRewriter b(attention);
     auto call = func::CallOp::create(b, attention->getLoc(),
                                      programs.add(std::move(outlined.program)),
                                      outlined.arguments);
     for (auto [result, value] : llvm::zip(outlined.results, call.getResults()))
       result.replaceAllUsesWith(value);
-    for (Value result : outlined.results)
-      if (result.getDefiningOp() != attention)
-        eraseWithProducers(result.getDefiningOp());
-    eraseWithProducers(attention);
+    SmallVector<Operation *> last =
+        llvm::filter_to_vector(outlined.ops, [&](Operation *op) {
+          return op != attention && op->use_empty();
+        });
+    for (Operation *op : last)
+      attn::eraseWithProducers(b, op);
+    attn::eraseWithProducers(b, attention);
   }
 };
 

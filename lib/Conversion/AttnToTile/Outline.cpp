@@ -95,7 +95,7 @@ static bool goesInside(Operation *op) {
            channels % kChannelRun == 0;
   }
   return TypeSwitch<Operation *, bool>(op)
-      .Case([](tensor::CastOp) { return true; })
+      .Case<attn::SplitKeysOp, tensor::CastOp>([](auto) { return true; })
       .Case([](linalg::TransposeOp op) { return keepsRows(op); })
       .Case([](tensor::ExtractSliceOp op) {
         return keepsRows(op) && hasOwnBounds(op);
@@ -128,6 +128,20 @@ static SetVector<Operation *> findProducers(Operation *attention,
         ops.insert(op);
     }
   return topologicalSort(ops);
+}
+
+/// Only the merge of an attention's parts has a meaning outside its kernel.
+/// Gives the attention itself if there is none.
+static Operation *getMerge(Operation *attention) {
+  auto fused = dyn_cast<attn::FusedOp>(attention);
+  if (!fused || !fused.getParts() || fused.getOutput().use_empty())
+    return attention;
+  auto merge = dyn_cast<attn::MergeOp>(*fused.getOutput().user_begin());
+  return merge && merge.getParts() == fused.getParts() &&
+                 merge.getLses().front() == fused.getLse() &&
+                 llvm::all_equal(fused->getUsers())
+             ? merge
+             : attention;
 }
 
 /// The transpose that a kernel can write `result` through, if nothing else
@@ -179,8 +193,10 @@ OutlinedAttention fp8attn::outlineAttention(Operation *attention,
                                             StringRef name,
                                             bool copyConstants) {
   SetVector<Operation *> ops = findProducers(attention, copyConstants);
+  Operation *last = getMerge(attention);
+  ops.insert(last);
   SmallVector<Value> results;
-  for (Value result : attention->getResults()) {
+  for (Value result : last->getResults()) {
     while (linalg::TransposeOp view = getOnlyView(result)) {
       ops.insert(view);
       result = view->getResult(0);

@@ -5,6 +5,7 @@ add_fp8attn_library(FP8AttnAttnTransforms
   DecomposeDecode.cpp
   DecomposeQuantizers.cpp
   DequantizedSource.cpp
+  Erase.cpp
   Evaluate.cpp
   Fuse.cpp
   InsertQuantizers.cpp

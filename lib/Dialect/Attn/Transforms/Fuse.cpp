@@ -1,6 +1,7 @@
 //===- Fuse.cpp - From dequantize and sdpa to fused -----------------------===//
 
 #include "DequantizedSource.h"
+#include "fp8attn/Dialect/Attn/Transforms/Erase.h"
 #include "fp8attn/Dialect/Attn/Transforms/Passes.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -129,26 +130,6 @@ static QuantizeOp claimOutputQuantizer(RewriterBase &rewriter, SdpaOp op,
       failed(moveValueDefinitions(rewriter, scale, op, dominance)))
     return nullptr;
   return quantize;
-}
-
-static bool holdsSdpa(Operation *op) {
-  return op->walk([](SdpaOp) { return WalkResult::interrupt(); })
-      .wasInterrupted();
-}
-
-/// Erases `op` and what only it used, but no sdpa that the pass may yet visit.
-static void eraseWithProducers(RewriterBase &rewriter, Operation *op) {
-  SetVector<Operation *> dead;
-  dead.insert(op);
-  while (!dead.empty()) {
-    Operation *next = dead.pop_back_val();
-    SmallVector<Operation *> producers = llvm::map_to_vector(
-        next->getOperands(), [](Value value) { return value.getDefiningOp(); });
-    rewriter.eraseOp(next);
-    for (Operation *producer : producers)
-      if (producer && !holdsSdpa(producer) && isOpTriviallyDead(producer))
-        dead.insert(producer);
-  }
 }
 
 static void fuse(SdpaOp op, ArrayRef<DequantizedSource> sources,
