@@ -79,8 +79,8 @@ class Operation:
                 raise ArgumentError(f"{name} must be a dense torch.Tensor, but is {type(x)}")
             if x.requires_grad and torch.is_grad_enabled():
                 raise ArgumentError(
-                    f"{name} requires a gradient, but fp8attn has no backward pass: call it under "
-                    f"torch.no_grad() or torch.inference_mode(), or detach {name}"
+                    f"{name} requires a gradient, which fp8attn.{self.name} cannot give: call it "
+                    f"under torch.no_grad() or torch.inference_mode(), or detach {name}"
                 )
             named[name] = x
         return named

@@ -20,6 +20,8 @@ from fp8attn._sequences import Bounds
 
 OPERANDS = ("q", "k", "v")
 PACKED_RANK = 5
+#: The tokens that one product sums over.
+TILE = 128
 ROUNDINGS = ("exact", "up", "ocp")
 
 
@@ -79,17 +81,6 @@ def emit_center(function: Function, x: Value, bounds: Bounds) -> tuple[Value, Va
     return _emit(function, centered, f"attn.center {x}, {mean}", [x, mean], bounds), mean
 
 
-def emit_scale(
-    function: Function, x: Value, scaling: Scaling, dtype: torch.dtype, bounds: Bounds
-) -> Value:
-    scale = _scales.scale_value(f"{x.name}.scale", scaling.dtype, x, scaling.block, bounds)
-    head = (
-        f"attn.compute_scale {x} {_scales.block_text(scaling.block)} for "
-        f"{ELEMENT_TYPES[dtype]} rounding<{scaling.rounding}>"
-    )
-    return _emit(function, scale, head, [x], bounds)
-
-
 def emit_quantize(
     function: Function,
     x: Value,
@@ -98,15 +89,47 @@ def emit_quantize(
     dtype: torch.dtype,
     bounds: Bounds,
     strict: bool,
+    name: str = "",
 ) -> Value:
-    data = dataclasses.replace(x, name=f"{x.name}.data", dtype=dtype)
+    data = dataclasses.replace(x, name=f"{name or x.name}.data", dtype=dtype)
     head = f"attn.quantize {x}, {scale} {_scales.block_text(block)}{' strict' * strict}"
     return _emit(function, data, head, [x, scale], bounds)
 
 
+def emit_scaled(
+    function: Function, name: str, x: Value, scaling: Scaling, dtype: torch.dtype, bounds: Bounds
+) -> Scaled:
+    """Quantizes `x` by scales of its own."""
+    scale = _scales.scale_value(f"{name}.scale", scaling.dtype, x, scaling.block, bounds)
+    head = (
+        f"attn.compute_scale {x} {_scales.block_text(scaling.block)} for "
+        f"{ELEMENT_TYPES[dtype]} rounding<{scaling.rounding}>"
+    )
+    _emit(function, scale, head, [x], bounds)
+    data = emit_quantize(function, x, scale, scaling.block, dtype, bounds, strict=True, name=name)
+    return Scaled(data, scale, scaling.block, None)
+
+
+def emit_amax(function: Function, x: Value, block: Block, bounds: Bounds) -> Value:
+    amax = _scales.scale_value(f"{x.name}.amax", torch.float32, x, block, bounds)
+    return _emit(function, amax, f"attn.amax {x} {_scales.block_text(block)}", [x], bounds)
+
+
+def _other_mx_block(block: Block | None, dtype: torch.dtype) -> Block | None:
+    if not _scales.can_swizzle(block, dtype):
+        return None
+    return _scales.MX_ALONG_HEAD if block == _scales.MX_ALONG_LENGTH else _scales.MX_ALONG_LENGTH
+
+
+def transposed_scaling(scaling: Scaling) -> Scaling | None:
+    """MX blocks along the other axis; None if the scaling serves products along either."""
+    block = _other_mx_block(scaling.block, scaling.dtype)
+    return dataclasses.replace(scaling, block=block) if block else None
+
+
 def packed_shape(x: Value, bounds: Bounds) -> list[int]:
     """The result shape of ``attn.pack``."""
-    return [*x.shape[:2], bounds.count_blocks(x, 128), round_up(x.shape[3], 32), 128]
+    return [*x.shape[:2], bounds.count_blocks(x, TILE), round_up(x.shape[3], 32), TILE]
 
 
 class _Options(NamedTuple):
@@ -120,10 +143,18 @@ class _Options(NamedTuple):
     swizzle: bool
     pack: bool
     return_amax: bool
+    for_backward: bool
+
+
+def _scale_result(function: Function, x: Scaled, swizzle: bool) -> None:
+    if swizzle and _scales.can_swizzle(x.block, x.scale.dtype):
+        _scales.swizzled_result(function, x.scale, x.block)
+    else:
+        function.result(x.scale)
 
 
 def _translate(function: Function, options: _Options) -> None:
-    """Each operand's results are its data, its scale unless that is given, its mean and amax."""
+    """An operand gives its data, its scale unless that is given, its mean, amax and transpose."""
     check_choice("dtype", options.dtype, FP8_TYPES)
     check_choice("rounding", options.rounding, (None, *ROUNDINGS))
     assert options.dtype is not None
@@ -138,30 +169,35 @@ def _translate(function: Function, options: _Options) -> None:
         source, mean = x, None
         if is_static:
             scale, block = _scales.scale_argument(function, x, options.layout, bounds, block)
+            data = emit_quantize(function, x, scale, block, options.dtype, bounds, strict=True)
         else:
             block = _scales.checked_block(f"the block of {name}", block)
             scaling = Scaling(block, scaling.dtype, options.rounding or scaling.rounding)
             if is_centered(recipe, name):
                 source, mean = emit_center(function, x, bounds)
-            scale = emit_scale(function, source, scaling, options.dtype, bounds)
-        data = emit_quantize(function, source, scale, block, options.dtype, bounds, strict=True)
+            scaled = emit_scaled(function, source.name, source, scaling, options.dtype, bounds)
+            data = scaled.data
 
-        if name == "v" and options.pack and block != _scales.MX_ALONG_LENGTH:
+        packs = name == "v" and options.pack and block != _scales.MX_ALONG_LENGTH
+        if packs:
             packed = Value("v.packed", data.dtype, packed_shape(x, bounds), (*x.static, 4))
             function.result(_emit(function, packed, f"attn.pack {data}", [data], bounds))
         else:
             function.data_result(data, options.layout)
         if not is_static:
-            if options.swizzle and _scales.can_swizzle(block, scale.dtype):
-                _scales.swizzled_result(function, scale, block)
-            else:
-                function.result(scale)
+            _scale_result(function, scaled, options.swizzle)
         if mean:
             function.result(mean)
         if options.return_amax:
-            amax = _scales.scale_value(f"{name}.amax", torch.float32, x, block, bounds)
-            head = f"attn.amax {x} {_scales.block_text(block)}"
-            function.result(_emit(function, amax, head, [x], bounds))
+            function.result(emit_amax(function, x, block, bounds))
+        if options.for_backward and packs:
+            function.data_result(data, options.layout)
+        elif options.for_backward and not is_static and (other := transposed_scaling(scaling)):
+            scaled = emit_scaled(
+                function, f"{name}.transposed", source, other, options.dtype, bounds
+            )
+            function.data_result(scaled.data, options.layout)
+            _scale_result(function, scaled, options.swizzle)
 
 
 _TENSOR_NAMES = (*OPERANDS, "q.scale", "k.scale", "v.scale", *_sequences.TENSOR_NAMES)
@@ -169,8 +205,12 @@ _QUANTIZE = Operation("quantize", _TENSOR_NAMES, _Options, _translate)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _recipe_block(recipe: str, operand: str) -> Block:
-    return recipe_scaling(recipe, operand).block
+def _recipe_block(recipe: str, operand: str, for_backward: bool) -> Block:
+    block = recipe_scaling(recipe, operand).block
+    # The gradient of K sums over Q's tokens.
+    return (
+        (*block[:2], TILE, block[3]) if for_backward and block[2:] == (1, _scales.WHOLE) else block
+    )
 
 
 def _check_triple(name: str, value: object) -> None:
@@ -196,6 +236,7 @@ def quantize(
     swizzle: bool = False,
     pack: bool = True,
     return_amax: bool = False,
+    for_backward: bool = False,
 ) -> tuple[Quantized, Quantized, Quantized]:
     """Quantizes the three operands of `attention`.
 
@@ -217,6 +258,8 @@ def quantize(
         pack: Arranges V as the kernel reads it, which only `attention` understands. A V with
             MXFP8 scales stays unpacked.
         return_amax: Sets each result's ``amax``, for delayed scaling.
+        for_backward: Makes operands that `attention_backward` takes too. Q gets a scale for each
+            128 tokens rather than for each, and the same pass writes what is ``transposed``.
     """
     names = (recipe,) * 3 if isinstance(recipe, str) else recipe
     for argument, value in (("recipe", names), ("blocks", blocks), ("scales", scales)):
@@ -227,8 +270,18 @@ def quantize(
     ]
     for i, name in enumerate(OPERANDS):
         if chosen[i] is None and static[i] is None:
-            chosen[i] = _recipe_block(names[i], name)
-    options = (layout, tuple(names), dtype, *chosen, rounding, swizzle, pack, return_amax)
+            chosen[i] = _recipe_block(names[i], name, for_backward)
+    options = (
+        layout,
+        tuple(names),
+        dtype,
+        *chosen,
+        rounding,
+        swizzle,
+        pack,
+        return_amax,
+        for_backward,
+    )
     bounds = query_lengths, key_lengths, cu_seqlens_q, cu_seqlens_k
     results = iter(_QUANTIZE.call((q, k, v, *static, *bounds), options))
 
@@ -245,6 +298,15 @@ def quantize(
             operand.packed_head_size = v.shape[-1]
         if swizzle and scale is None and _scales.can_swizzle(operand.block, operand.scale.dtype):
             operand.swizzled = True
+        other = _other_mx_block(operand.block, operand.scale.dtype) if scale is None else None
+        if for_backward and operand.packed_head_size is not None:
+            operand.transposed = dataclasses.replace(
+                operand, data=next(results), packed_head_size=None
+            )
+        elif for_backward and other:
+            operand.transposed = dataclasses.replace(
+                operand, data=next(results), scale=next(results), block=other, mean=None, amax=None
+            )
         operands.append(operand)
     if swizzle and not any(operand.swizzled for operand in operands):
         raise ArgumentError(f"swizzle needs computed MXFP8 scales, but recipe is {recipe!r}")

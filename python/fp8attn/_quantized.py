@@ -29,6 +29,8 @@ class Quantized:
         cu_seqlens: The ragged sequences that it was quantized for. Blocks of several tokens, and
             packed tiles, then start anew with each sequence.
         mean: For K, ``[batch or sequences, heads, head size]`` in float32, added to every key.
+        transposed: The same values for a product that sums over the other axis, as a backward pass
+            has: with MXFP8 blocks along that axis, or, for a packed V, not packed.
     """
 
     data: torch.Tensor
@@ -41,6 +43,7 @@ class Quantized:
     lengths: torch.Tensor | None = None
     cu_seqlens: torch.Tensor | None = None
     mean: torch.Tensor | None = None
+    transposed: "Quantized | None" = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.data, torch.Tensor):
@@ -48,6 +51,13 @@ class Quantized:
         self.scale = as_scale("scale", self.scale, self.data)
         if isinstance(self.block, list):
             self.block = tuple(self.block)
+
+    @property
+    def made_for(self) -> str:
+        """Which of ``"cu_seqlens"`` and ``"lengths"`` it was quantized with, if any."""
+        if self.cu_seqlens is not None:
+            return "cu_seqlens"
+        return "" if self.lengths is None else "lengths"
 
     def dequantize(self, layout: str = "bshd") -> torch.Tensor:
         """The values that this stands for, in float32. It is meant for checks, not for speed."""

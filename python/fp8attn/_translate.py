@@ -2,7 +2,8 @@
 
 import dataclasses
 import struct
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import torch
 
@@ -22,7 +23,7 @@ from fp8attn._quantize import (
     Scaled,
     emit_center,
     emit_quantize,
-    emit_scale,
+    emit_scaled,
     is_centered,
     packed_shape,
     recipe_scaling,
@@ -67,26 +68,67 @@ class Options(NamedTuple):
     out_dtype: torch.dtype | None
 
 
+class ScoreOptions(Protocol):
+    """The options that a call shares with its backward pass."""
+
+    @property
+    def layout(self) -> str: ...
+    @property
+    def causal(self) -> str | None: ...
+    @property
+    def same_lengths(self) -> bool: ...
+    @property
+    def window_left(self) -> int | None: ...
+    @property
+    def window_right(self) -> int | None: ...
+    @property
+    def softcap(self) -> float | None: ...
+    @property
+    def scale(self) -> float | None: ...
+
+
+def causal_alignment(causal: object) -> str | None:
+    if causal is False or causal is None or causal is True:
+        return "either" if causal else None
+    if causal not in ("top_left", "bottom_right"):
+        raise ArgumentError(
+            f"causal must be a bool, 'top_left' or 'bottom_right', but is {causal!r}"
+        )
+    return str(causal)
+
+
+def window_extents(window: object) -> Sequence[int | None]:
+    if window is None:
+        return None, None
+    if not isinstance(window, tuple | list) or len(window) != 2:
+        raise ArgumentError(f"window must be (left, right), but is {window!r}")
+    return window
+
+
 def _f32(value: float) -> str:
     """A literal that MLIR reads back exactly."""
     return f"{struct.unpack('f', struct.pack('f', value))[0]:.9e}"
 
 
-def _check_quantized_for(name: str, options: Options, bounds: Bounds) -> None:
+def check_quantized_for(
+    name: str,
+    own: str,
+    block: _scales.Block | None,
+    swizzled: bool,
+    bounds: Bounds,
+    is_packed: bool = False,
+) -> None:
     """A `Quantized` fits the call's sequences, as far as that shows without their values."""
-    index = OPERANDS.index(name)
-    own = options.quantized_for[index]
     argument = (OFFSETS if own == "cu_seqlens" or (not own and bounds.offsets) else LENGTHS)[name]
     if own and not (bounds.lengths if own == "lengths" else bounds.offsets):
         raise ArgumentError(f"{name} was quantized with {argument}, so attention needs them too")
     if own or bounds == Bounds():
         return
-    if name == "v" and options.packed_head_size is not None:
+    if is_packed:
         raise ArgumentError(
             f"v was packed without {argument}: give them to quantize too, or pass it pack=False"
         )
-    block = (options.q_block, options.k_block, options.v_block)[index]
-    if block is None and options.swizzled[index]:
+    if block is None and swizzled:
         block = _scales.mx_block(name)
     if bounds.offsets and block and _scales.checked_block(f"{name}.block", block)[2] > 1:
         raise ArgumentError(
@@ -104,8 +146,11 @@ def _operand(
             raise ArgumentError(f"{name} is FP8: pass it as fp8attn.Quantized({name}, scale)")
         x = function.data_argument(name, options.layout, FLOAT_TYPES)
         return x, x
-    _check_quantized_for(name, options, bounds)
     index = OPERANDS.index(name)
+    block = (options.q_block, options.k_block, options.v_block)[index]
+    is_packed = name == "v" and options.packed_head_size is not None
+    own = options.quantized_for[index]
+    check_quantized_for(name, own, block, options.swizzled[index], bounds, is_packed)
     if name == "v" and options.packed_head_size is not None:
         if options.swizzled[index]:
             raise ArgumentError("v has swizzled MXFP8 scales, so it must not be packed")
@@ -117,14 +162,13 @@ def _operand(
         data = function.argument(name, static=(*key.static, 4), aligned=True)
     else:
         logical = data = function.data_argument(name, options.layout, FP8_TYPES)
-    block = (options.q_block, options.k_block, options.v_block)[index]
     scale, block = _scales.scale_argument(
         function, logical, options.layout, bounds, block, options.swizzled[index]
     )
     return logical, Scaled(data, scale, block, _sequences.mean_argument(function, logical, bounds))
 
 
-def _check_operands(q: Value, k: Value, v: Value, layout: str) -> None:
+def check_operands(q: Value, k: Value, v: Value, layout: str) -> None:
     def check(x: Value, expected: list[int], meaning: str) -> None:
         shapes = _layout.shape_in(layout, x.shape), _layout.shape_in(layout, expected)
         check_shape(x.name, *shapes, f"layout {layout!r}, {meaning}")
@@ -146,12 +190,10 @@ def _scaled(function: Function, x: Value | Scaled, recipe: str, bounds: Bounds) 
         return x
     scaling, e4m3 = recipe_scaling(recipe, x.name), torch.float8_e4m3fn
     x, mean = emit_center(function, x, bounds) if is_centered(recipe, x.name) else (x, None)
-    scale = emit_scale(function, x, scaling, e4m3, bounds)
-    data = emit_quantize(function, x, scale, scaling.block, e4m3, bounds, strict=True)
-    return Scaled(data, scale, scaling.block, mean)
+    return dataclasses.replace(emit_scaled(function, x.name, x, scaling, e4m3, bounds), mean=mean)
 
 
-def _fused_operand(x: Scaled) -> str:
+def fused_operand(x: Scaled) -> str:
     return f"{x.data}, {x.scale} {_scales.block_text(x.block)} : {x.data.type}, {x.scale.type}"
 
 
@@ -163,7 +205,7 @@ def _window_extent(extent: object) -> int | None:
     return min(int(extent), MAX_WINDOW)
 
 
-def _band(function: Function, options: Options, q: Value, k: Value) -> list[str]:
+def _band(function: Function, options: ScoreOptions, q: Value, k: Value) -> list[str]:
     alignment = options.causal
     if alignment == "either":
         if not options.same_lengths or (options.layout != "thd" and q.shape[2] != k.shape[2]):
@@ -185,7 +227,7 @@ def _band(function: Function, options: Options, q: Value, k: Value) -> list[str]
     return [f"band<{', '.join(parts)}>"]
 
 
-def _bounds(function: Function, layout: str) -> dict[str, Bounds]:
+def call_bounds(function: Function, layout: str) -> dict[str, Bounds]:
     check_choice("layout", layout, _layout.LAYOUTS)
     bounds = _sequences.operand_bounds(function, layout)
     if layout != "thd":
@@ -198,6 +240,10 @@ def _bounds(function: Function, layout: str) -> dict[str, Bounds]:
         if name in function.tensors:
             raise ArgumentError(f"{name} cannot be used with layout 'thd'")
     return bounds
+
+
+def check_other_layout(name: str, other: str, layout: str) -> None:
+    check_choice(name, other, [x for x in _layout.LAYOUTS if (x == "thd") == (layout == "thd")])
 
 
 def _broadcast_argument(
@@ -223,7 +269,7 @@ def _broadcast_argument(
     return function.argument(name, collapse, static)
 
 
-def _score_region(function: Function, options: Options, scores: list[int]) -> list[str]:
+def _score_region(function: Function, options: ScoreOptions, scores: list[int]) -> list[str]:
     """Soft cap, then ALiBi, then bias."""
     inputs, lines, logit = [], [], "%score"
     if options.softcap is not None:
@@ -264,12 +310,14 @@ def _score_region(function: Function, options: Options, scores: list[int]) -> li
     return [f"score_inputs({operands})"] * bool(inputs) + ["score {", *lines, "}"]
 
 
-def _clauses(function: Function, options: Options, q: Value, k: Value) -> list[str]:
-    clauses = _band(function, options, q, k)
+def clauses(
+    function: Function, options: ScoreOptions, q: Value, k: Value, bounds: dict[str, Bounds]
+) -> list[str]:
+    """Those that say what the logits are. They end the op."""
+    lengths = filter(None, [bounds["q"].clause("query_"), bounds["k"].clause("key_")])
+    clauses = [*lengths, *_band(function, options, q, k)]
     if options.scale is not None:
         clauses.append(f"scale({_f32(positive_float('scale', options.scale))})")
-    if options.exact:
-        clauses.append("exponential<exact>")
     if "sinks" in function.tensors:
         sinks = function.tensor("sinks", (*FLOAT_TYPES, torch.float64))
         check_shape("sinks", sinks.shape, [q.shape[1]], "one for each query head")
@@ -281,38 +329,36 @@ def _clauses(function: Function, options: Options, q: Value, k: Value) -> list[s
     return clauses + _score_region(function, options, scores)
 
 
-def _output_scale(function: Function, dtype: torch.dtype) -> Value | None:
-    if ("out_scale" in function.tensors) != (dtype in FP8_TYPES):
-        raise ArgumentError(f"out_scale must be given if and only if out_dtype ({dtype}) is FP8")
+def output_scale(function: Function, prefix: str, dtype: torch.dtype) -> Value | None:
+    name = f"{prefix}_scale"
+    if (name in function.tensors) != (dtype in FP8_TYPES):
+        raise ArgumentError(f"{name} must be given if and only if {prefix}_dtype ({dtype}) is FP8")
     if dtype not in FP8_TYPES:
         return None
-    if (count := function.tensor("out_scale", FLOAT_TYPES).numel()) != 1:
-        raise ArgumentError(f"out_scale must be one value, but has {count}")
-    return function.argument("out_scale", lambda x: x.view(()).float())
+    if (count := function.tensor(name, FLOAT_TYPES).numel()) != 1:
+        raise ArgumentError(f"{name} must be one value, but has {count}")
+    return function.argument(name, lambda x: x.view(()).float())
 
 
 def translate(function: Function, options: Options) -> None:
     """The results are the output, and then the log-sum-exp and the largest logits if wanted."""
     check_choice("recipe", options.recipe, recipes())
-    bounds = _bounds(function, options.layout)
+    bounds = call_bounds(function, options.layout)
     (q, query), (k, key), (v, value) = (
         _operand(function, name, options, bounds[name]) for name in OPERANDS
     )
-    _check_operands(q, k, v, options.layout)
+    check_operands(q, k, v, options.layout)
     for x in (q, k):
         bounds[x.name].check_batch(x)
-    is_ragged = options.layout == "thd"
-    layouts = [layout for layout in _layout.LAYOUTS if (layout == "thd") == is_ragged]
-    check_choice("out_layout", options.out_layout, layouts)
+    check_other_layout("out_layout", options.out_layout, options.layout)
 
     wide = next((x.dtype for x in (q, k, v) if x.dtype in FLOAT_TYPES), torch.bfloat16)
     into = "out" if "out" in function.tensors else None
     dtype = options.out_dtype or (function.tensors[into].dtype if into else wide)
     check_choice("out_dtype", dtype, (*FLOAT_TYPES, *FP8_TYPES))
-    out_scale = _output_scale(function, dtype)
+    out_scale = output_scale(function, "out", dtype)
     output = Value("output", dtype, [*q.shape[:3], v.shape[3]], q.static)
-    lengths = filter(None, [bounds["q"].clause("query_"), bounds["k"].clause("key_")])
-    clauses = [*lengths, *_clauses(function, options, q, k)]
+    tail = ["exponential<exact>"] * options.exact + clauses(function, options, q, k, bounds)
 
     operands = {"query": query, "key": key, "value": value}
     if any(isinstance(x, Scaled) for x in operands.values()):
@@ -320,7 +366,7 @@ def translate(function: Function, options: Options) -> None:
             role: _scaled(function, x, options.recipe, bounds[role[0]])
             for role, x in operands.items()
         }
-        head = ["attn.fused", *(f"{role}({_fused_operand(x)})" for role, x in scaled.items())]
+        head = ["attn.fused", *(f"{role}({fused_operand(x)})" for role, x in scaled.items())]
         if mean := scaled["key"].mean:
             head.append(f"key_mean({mean.typed})")
         if out_scale:
@@ -336,14 +382,14 @@ def translate(function: Function, options: Options) -> None:
     extras = [lse] * options.return_lse + [max_logit] * options.return_max_logit
     types = " ".join([output.type, *(f"{x.name}({x.type})" for x in extras)])
     names = ", ".join(map(str, [output, *extras]))
-    function.body.append(f"{names} = " + "\n      ".join([*head, *clauses, f"-> {types}"]))
+    function.body.append(f"{names} = " + "\n      ".join([*head, *tail, f"-> {types}"]))
 
     if out_scale and output.dtype != dtype:
         output = emit_quantize(
             function, output, out_scale, _scales.PER_TENSOR, dtype, Bounds(), strict=False
         )
     function.data_result(output, options.out_layout, into)
-    if options.return_lse and is_ragged:
+    if options.return_lse and options.layout == "thd":
         function.result(lse, lse.shape[1:], lambda x: x[None])
     elif options.return_lse:
         function.result(lse)
