@@ -55,6 +55,7 @@ private:
   LogicalResult visit(memref::AllocOp op);
   LogicalResult visit(memref::GetGlobalOp op);
   LogicalResult visit(memref::DimOp op);
+  LogicalResult visit(memref::ExtractAlignedPointerAsIndexOp op);
   LogicalResult visit(memref::ExtractStridedMetadataOp op);
   LogicalResult visit(memref::CastOp op);
   LogicalResult visit(memref::ReinterpretCastOp op);
@@ -286,6 +287,7 @@ LogicalResult Exporter::visit(Operation *op) {
           [&](auto) { return visitCast(op); })
       .Case<arith::ConstantOp, arith::CmpIOp, arith::SelectOp, memref::AllocOp,
             memref::GetGlobalOp, memref::DimOp,
+            memref::ExtractAlignedPointerAsIndexOp,
             memref::ExtractStridedMetadataOp, memref::CastOp,
             memref::ReinterpretCastOp, memref::SubViewOp, memref::TransposeOp,
             tile::MultiprocessorCountOp, tile::BindShapeOp, tile::RequireOp,
@@ -430,6 +432,10 @@ LogicalResult Exporter::visit(memref::DimOp op) {
     return emitError(op.getLoc(), "the axis must be a constant less than ")
            << sizes.size();
   return define(op, sizes[*axis]);
+}
+
+LogicalResult Exporter::visit(memref::ExtractAlignedPointerAsIndexOp op) {
+  return define(op, views.at(op.getSource()).base);
 }
 
 LogicalResult Exporter::visit(memref::ExtractStridedMetadataOp op) {

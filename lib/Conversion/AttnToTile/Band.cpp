@@ -6,10 +6,13 @@ using namespace mlir;
 using namespace fp8attn;
 
 Band::Band(TileBuilder &b, attn::BandAttr attr, const Sequence &queries,
-           const Sequence &keys)
-    : queryCount(queries.length), keyCount(keys.length) {
+           const Sequence &keys, Value rowsPerToken)
+    : queryCount(queries.length), keyCount(keys.length),
+      rowsPerToken(rowsPerToken) {
   offset =
       attr && attr.isBottomRight() ? b.sub(keyCount, queryCount) : b.i32(0);
+  if (rowsPerToken)
+    queryCount = b.mul(queryCount, rowsPerToken);
   // An extent that no sequence reaches is no bound, and could overflow.
   auto bound = [](std::optional<int64_t> extent) {
     return extent < Sequences::kMaxTokens ? extent : std::nullopt;
@@ -37,14 +40,19 @@ Value Band::getEnd(TileBuilder &b, Value query) const {
                : keyCount;
 }
 
-std::pair<Value, Value> Band::getTiles(TileBuilder &b, Value query,
-                                       int64_t rows,
-                                       int64_t keysPerTile) const {
+std::pair<Value, Value> Band::getKeys(TileBuilder &b, Value query,
+                                      int64_t rows) const {
   Value lastQuery = b.sub(b.min(b.add(query, rows), queryCount), 1);
   Value begin = getBegin(b, query), end = getEnd(b, lastQuery);
   Value keepsAny = b.bitAnd(b.less(query, queryCount), b.less(begin, end));
-  return {b.div(begin, keysPerTile),
-          b.ceilDiv(b.select(keepsAny, end, 0), keysPerTile)};
+  return {begin, b.select(keepsAny, end, 0)};
+}
+
+std::pair<Value, Value> Band::getTiles(TileBuilder &b, Value query,
+                                       int64_t rows,
+                                       int64_t keysPerTile) const {
+  auto [begin, end] = getKeys(b, query, rows);
+  return {b.div(begin, keysPerTile), b.ceilDiv(end, keysPerTile)};
 }
 
 Value Band::mask(TileBuilder &b, Value scores, Value query, Value key,

@@ -13,9 +13,10 @@ namespace fp8attn {
 /// the sequence.
 class Band {
 public:
-  /// `attr` may be null.
+  /// `attr` may be null. With `rowsPerToken`, a query here is one of that many
+  /// neighbouring rows that share a token.
   Band(TileBuilder &b, attn::BandAttr attr, const Sequence &queries,
-       const Sequence &keys);
+       const Sequence &keys, mlir::Value rowsPerToken = nullptr);
 
   /// The queries that each key is kept by: the same band, with the two sides in
   /// each other's place.
@@ -23,8 +24,13 @@ public:
 
   /// The key that a query, or each of a tile of them, is aligned with.
   mlir::Value getPosition(TileBuilder &b, mlir::Value query) const {
-    return b.add(query, offset);
+    return b.add(rowsPerToken ? b.div(query, rowsPerToken) : query, offset);
   }
+
+  /// The range of keys that `rows` queries from `query` keep; it ends at 0 if
+  /// there are none.
+  std::pair<mlir::Value, mlir::Value> getKeys(TileBuilder &b, mlir::Value query,
+                                              int64_t rows) const;
 
   /// The range of key tiles in which `rows` queries from `query` keep a key.
   std::pair<mlir::Value, mlir::Value> getTiles(TileBuilder &b,
@@ -42,7 +48,7 @@ private:
   mlir::Value getEnd(TileBuilder &b, mlir::Value query) const;
 
   std::optional<int64_t> left, right;
-  mlir::Value offset, queryCount, keyCount;
+  mlir::Value offset, queryCount, keyCount, rowsPerToken;
 };
 
 } // namespace fp8attn

@@ -179,6 +179,12 @@ Value ScaleBuffer::load(TileBuilder &b, const TileOrigin &origin,
       b.getF32Type());
 }
 
+Value ScaleBuffer::loadRows(TileBuilder &b, Value batch, Value heads,
+                            Value tokens) const {
+  return load(b, {{batch, /*start=*/b.i32(0)}, heads, tokens},
+              RankedTensorType::get({1, 1}, b.getF32Type()));
+}
+
 void ScaleBuffer::store(TileBuilder &b, const TileOrigin &origin,
                         RankedTensorType tile, Value scales,
                         bool maximum) const {
@@ -227,8 +233,7 @@ void ScaleBuffer::clearPadding(TileBuilder &b, Value batch, Value head,
 // Arithmetic
 //===----------------------------------------------------------------------===//
 
-/// NaN for each infinity. 16-bit values stay packed.
-static Value poisonInfinities(TileBuilder &b, Value tile) {
+Value fp8attn::poisonInfinities(TileBuilder &b, Value tile) {
   return b.fma(tile, 0, tile);
 }
 

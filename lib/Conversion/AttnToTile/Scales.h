@@ -29,6 +29,10 @@ public:
   /// The scales of a tile of type `tile`.
   mlir::Value load(TileBuilder &b, const TileOrigin &origin,
                    mlir::RankedTensorType tile) const;
+  /// The scales of rows that each have a head and a token of their own, and one
+  /// scale for all channels. The batch is dense.
+  mlir::Value loadRows(TileBuilder &b, mlir::Value batch, mlir::Value heads,
+                       mlir::Value tokens) const;
   /// With `maximum`, each entry keeps the largest value that any tile gives it.
   void store(TileBuilder &b, const TileOrigin &origin,
              mlir::RankedTensorType tile, mlir::Value scales,
@@ -84,6 +88,9 @@ void fillScales(TileBuilder &b, mlir::Value memref, mlir::Value scale);
 
 /// The op that computes `op`'s scale from the same blocks of its input, if any.
 attn::ComputeScaleOp getOwnScale(attn::QuantizeOp op);
+
+/// NaN for each infinity. 16-bit values stay packed.
+mlir::Value poisonInfinities(TileBuilder &b, mlir::Value tile);
 
 /// Reduces to `shape`, ignoring NaN; 0 where there is nothing else.
 mlir::Value buildLargest(TileBuilder &b, mlir::Value magnitudes,

@@ -46,12 +46,11 @@ Values TileOrigin::getPackedIndices(TileBuilder &b) const {
   return {sequence.batch, head, tile, b.i32(0), b.i32(0)};
 }
 
-Sequences::Sequences(Host &host, Value tensor, Value lengthsTensor,
+Sequences::Sequences(Host &host, const Values &sizes, Value lengthsTensor,
                      Value offsetsTensor)
     : lengths(host.getBuffer(lengthsTensor)),
       offsets(host.getBuffer(offsetsTensor)) {
   TileBuilder &b = host.builder();
-  Values sizes = host.getSizes(tensor);
   size = sizes[attn::Sequence];
   host.require(b.atMost(size, kMaxTokens),
                "a sequence axis has {0} tokens; the limit is " +

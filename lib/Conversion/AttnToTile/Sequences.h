@@ -70,6 +70,9 @@ public:
 
   /// `lengths` and `offsets` are tensors, or null.
   Sequences(Host &host, mlir::Value tensor, mlir::Value lengths,
+            mlir::Value offsets)
+      : Sequences(host, host.getSizes(tensor), lengths, offsets) {}
+  Sequences(Host &host, const Values &sizes, mlir::Value lengths,
             mlir::Value offsets);
 
   bool isRagged() const { return bool(offsets); }

@@ -287,3 +287,17 @@ Values TileBuilder::buildFor(Value begin, Value end, Value step,
              })
       .getResults();
 }
+
+Values TileBuilder::buildWhile(ValueRange initial,
+                               function_ref<Value(ValueRange)> condition,
+                               function_ref<Values(ValueRange)> body) {
+  return scf::WhileOp::create(
+             *this, initial.getTypes(), initial,
+             [&](OpBuilder &, Location, ValueRange carried) {
+               scf::ConditionOp::create(*this, condition(carried), carried);
+             },
+             [&](OpBuilder &, Location, ValueRange carried) {
+               scf::YieldOp::create(*this, body(carried));
+             })
+      .getResults();
+}

@@ -102,6 +102,9 @@ public:
   void buildIf(Value condition, llvm::function_ref<void()> body);
   Values buildFor(Value begin, Value end, Value step, mlir::ValueRange initial,
                   llvm::function_ref<Values(Value, mlir::ValueRange)> body);
+  Values buildWhile(mlir::ValueRange initial,
+                    llvm::function_ref<Value(mlir::ValueRange)> condition,
+                    llvm::function_ref<Values(mlir::ValueRange)> body);
 
 private:
   template <typename IntegerOp, typename FloatOp = IntegerOp>

@@ -216,21 +216,28 @@ struct LowerCopy : OpConversionPattern<CopyOp> {
     TensorMapType map = op.getMap().getType();
     RingPosition next = takeFreeSlot(b, op.getRing(), adaptor.getRing());
     b.buildElected([&] {
-      int64_t bytes = computeProduct(map.getBox()) * slot.getElementBytes() *
-                      slot.getNumPanels();
+      size_t rank = map.getBox().size();
+      int64_t boxes = op.getIndices().size() / rank;
+      int64_t boxBytes = computeProduct(map.getBox()) * slot.getElementBytes();
+      int64_t bytes = boxes * boxBytes * slot.getNumPanels();
       NVVM::MBarrierArriveExpectTxOp::create(
           b, Type(), next.fullBarrier, b.constant(bytes),
           NVVM::MemScopeKind::CTA, /*relaxed=*/false, /*predicate=*/nullptr);
-      auto coordinates = llvm::to_vector(llvm::reverse(adaptor.getIndices()));
-      for (int64_t panel : llvm::seq(slot.getNumPanels())) {
-        NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
-            b, b.advance(next.data, panel * slot.getPanelBytes()),
-            adaptor.getMap(), coordinates, next.fullBarrier,
-            /*im2colOffsets=*/{}, /*multicastMask=*/nullptr,
-            /*l2CacheHint=*/nullptr, NVVM::TMALoadMode::TILE,
-            /*isCTAOnly=*/true, /*group=*/nullptr, /*predicate=*/nullptr);
-        coordinates[0] =
-            b.apply<arith::AddIOp>(coordinates[0], map.getBox().back());
+      for (int64_t box : llvm::seq(boxes)) {
+        auto coordinates = llvm::to_vector(
+            llvm::reverse(adaptor.getIndices().slice(box * rank, rank)));
+        for (int64_t panel : llvm::seq(slot.getNumPanels())) {
+          NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
+              b,
+              b.advance(next.data,
+                        panel * slot.getPanelBytes() + box * boxBytes),
+              adaptor.getMap(), coordinates, next.fullBarrier,
+              /*im2colOffsets=*/{}, /*multicastMask=*/nullptr,
+              /*l2CacheHint=*/nullptr, NVVM::TMALoadMode::TILE,
+              /*isCTAOnly=*/true, /*group=*/nullptr, /*predicate=*/nullptr);
+          coordinates[0] =
+              b.apply<arith::AddIOp>(coordinates[0], map.getBox().back());
+        }
       }
     });
     rewriter.eraseOp(op);

@@ -206,11 +206,16 @@ LogicalResult CopyOp::verify() {
   TensorMapType map = getMap().getType();
   SlotType slot = getRing().getType().getSlot();
   ArrayRef<int64_t> box = map.getBox();
-  if (failed(verifyCount(*this, "indices", getIndices().size(), box.size())))
-    return failure();
+  int64_t boxes = std::ssize(getIndices()) / std::ssize(box);
+  if (boxes == 0 || getIndices().size() % box.size())
+    return verifyCount(*this, "indices", getIndices().size(), box.size());
+  int64_t rows = computeProduct(box.drop_back());
+  if (boxes > 1 && (rows % 8 || boxes * rows > slot.getRows()))
+    return emitOpError() << "cannot stack " << boxes << " boxes of " << rows
+                         << " rows in " << slot;
   if (map.getSwizzle() != slot.getSwizzleBytes() ||
       box.back() * slot.getElementBytes() != map.getSwizzle() ||
-      computeProduct(box.drop_back()) > slot.getRows())
+      rows > slot.getRows())
     return emitOpError() << "cannot fit " << map << " in a panel of " << slot;
   return verifyWriter(*this, getRing());
 }
@@ -409,7 +414,55 @@ LogicalResult GatherOp::verify() {
   return verifyIndexed(*this, takesRows());
 }
 
+LogicalResult LoadTransposedOp::inferReturnTypes(MLIRContext *context,
+                                                 std::optional<Location> loc,
+                                                 Adaptor adaptor,
+                                                 SmallVectorImpl<Type> &types) {
+  auto slot = dyn_cast<SlotType>(adaptor.getSlot().getType());
+  int64_t rows = adaptor.getRows();
+  if (!slot || slot.getElementBytes() != 1 || slot.getColumns() < kMmaRows ||
+      rows == 0 || rows % kWarpSize || rows > slot.getRows())
+    return emitOptionalError(loc, "expected a multiple of 32 rows of an 8-bit "
+                                  "slot that has at least 64 columns");
+  types.push_back(RankedTensorType::get(
+      {kMmaRows, rows}, slot.getElementType(),
+      LayoutAttr::getAccumulator(context).mapSteps(
+          0, [](int64_t step) { return step < 8 ? 2 * step : step; })));
+  return success();
+}
+
+static LogicalResult verifyRowScatter(ScatterOp op) {
+  MemRefType memref = op.getBase().getType();
+  if (failed(verifyRows(op, memref)) ||
+      failed(
+          verifyCount(op, "indices", op.getIndices().size(), memref.getRank())))
+    return failure();
+  if (op.getMaximum() || isTile(op.getIndices().back().getType()))
+    return op.emitOpError(
+        "writes whole rows only from a scalar column, and without a maximum");
+  RankedTensorType tile = op.getTile().getType();
+  RankedTensorType column = getReducedType(tile, {tile.getDimSize(0), 1});
+  for (Type type : llvm::drop_begin(op->getOperandTypes()))
+    if (isTile(type) && type != column.clone(getElementTypeOrSelf(type)))
+      return op.emitOpError() << "needs the shape and layout of " << column
+                              << " for each row, got " << type;
+  return verifyElementType(op, tile, memref.getElementType());
+}
+
+LogicalResult ExtractOp::verify() {
+  RankedTensorType row = getSource().getType();
+  ArrayRef<int64_t> lanes = getLayout(row).getColumns().take_front(kLaneBits);
+  if (row.getNumElements() != 1 && (row.getNumElements() != kWarpSize ||
+                                    lanes != ArrayRef<int64_t>{1, 2, 4, 8, 16}))
+    return emitOpError() << "needs one element, or a row with one for each "
+                            "thread of a warp in order, got "
+                         << row;
+  return success();
+}
+
 LogicalResult ScatterOp::verify() {
+  if (takesRows())
+    return verifyRowScatter(*this);
   if (getMaximum() && failed(verifyElementType(*this, getTile().getType(),
                                                Float32Type::get(getContext()))))
     return failure();

@@ -225,7 +225,17 @@ struct DistributeReduce : OpConversionPattern<ReduceOp> {
     ThreadBuilder b(op, rewriter);
     SmallVector<Value> values = reduceRegisters(b, op, adaptor.getSource());
     unsigned warpMask = 0;
-    for (unsigned bit : op.getReducedThreadBits()) {
+    SmallVector<unsigned> bits = op.getReducedThreadBits();
+    // One instruction sums the integers of a whole warp.
+    if (op.getKind() == vector::CombiningKind::ADD &&
+        op.getType().getElementType().isInteger() && bits.size() >= kLaneBits &&
+        bits[kLaneBits - 1] < kLaneBits) {
+      for (Value &value : values)
+        value = NVVM::ReduxOp::create(b, value.getType(), value,
+                                      NVVM::ReduxKind::ADD, b.constant(-1));
+      bits.erase(bits.begin(), bits.begin() + kLaneBits);
+    }
+    for (unsigned bit : bits) {
       if (bit >= kLaneBits) {
         warpMask |= 1 << (bit - kLaneBits);
         continue;
@@ -337,6 +347,24 @@ struct DistributeReduce : OpConversionPattern<ReduceOp> {
   }
 };
 
+struct DistributeExtract : OpConversionPattern<ExtractOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(ExtractOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    ThreadBuilder b(op, rewriter);
+    Value element = b.split(adaptor.getSource()).front();
+    if (op.getSource().getType().getNumElements() > 1)
+      element =
+          gpu::ShuffleOp::create(b, element, op.getColumn(),
+                                 b.constant(kWarpSize), gpu::ShuffleMode::IDX)
+              .getShuffleResult();
+    rewriter.replaceOp(op, element);
+    return success();
+  }
+};
+
 struct DistributeAny : OpConversionPattern<AnyOp> {
   using Base::Base;
 
@@ -374,12 +402,11 @@ struct TileDistributePass
     target.markUnknownOpDynamicallyLegal(
         [&](Operation *op) { return converter.isLegal(op); });
     RewritePatternSet patterns(&getContext());
-    patterns
-        .add<RetypeOp, DistributeAny, DistributeColumnsBefore, DistributeConcat,
-             DistributeConstant, DistributeIota, DistributeReduce,
-             DistributeView<BroadcastOp>, DistributeView<PermuteOp>,
-             DistributeView<SliceOp>, DistributeView<TransposeOp>>(
-            converter, &getContext());
+    patterns.add<RetypeOp, DistributeAny, DistributeColumnsBefore,
+                 DistributeConcat, DistributeConstant, DistributeExtract,
+                 DistributeIota, DistributeReduce, DistributeView<BroadcastOp>,
+                 DistributeView<PermuteOp>, DistributeView<SliceOp>,
+                 DistributeView<TransposeOp>>(converter, &getContext());
     populateDistributeMemoryPatterns(converter, patterns);
     scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns,
                                                          target);

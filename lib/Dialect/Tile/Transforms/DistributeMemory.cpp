@@ -191,6 +191,62 @@ static SmallVector<Run> getRuns(ThreadBuilder &b, GatherOp op,
   return runs;
 }
 
+/// This thread's runs of a scatter of rows, in register order.
+static SmallVector<Run> getRuns(ThreadBuilder &b, ScatterOp op,
+                                ScatterOp::Adaptor adaptor) {
+  RankedTensorType tile = op.getTile().getType();
+  Registers registers(tile);
+  int64_t length = getRunLength(tile),
+          rows = Registers(op.getMask().getType()).size();
+  int64_t columns = op.getBase().getType().getShape().back();
+  Value first = op.getIndices().back();
+  Value column = arith::AddIOp::create(b, first, b.getOrigin(tile, 1));
+  SmallVector<SmallVector<Value>> indices(rows);
+  for (Value index : adaptor.getIndices().drop_back())
+    for (auto [row, list] : llvm::enumerate(indices))
+      list.push_back(isa<VectorType>(index.getType()) ? b.split(index)[row]
+                                                      : index);
+
+  SmallVector<Run> runs;
+  for (auto [row, list] : llvm::enumerate(indices)) {
+    list.push_back(column);
+    Value view = viewFrom(b, op.getBase(), list, tile);
+    for (int64_t index = 0; index < registers.size() / rows; index += length) {
+      int64_t offset = registers.getCoordinate(index)[1];
+      Run &run = runs.emplace_back();
+      run.memref = view;
+      run.indices = {arith::ConstantIndexOp::create(b, 0),
+                     arith::ConstantIndexOp::create(b, offset)};
+      run.type = VectorType::get(length, tile.getElementType());
+      run.alignment = llvm::Align(length * tile.getElementTypeBitWidth() / 8);
+      if (!isZeroInteger(first) || tile.getDimSize(1) > columns)
+        run.inBounds = arith::CmpIOp::create(
+            b, arith::CmpIPredicate::slt, column, b.constant(columns - offset));
+    }
+  }
+  return runs;
+}
+
+static void storeRuns(ThreadBuilder &b, ArrayRef<Run> runs,
+                      ArrayRef<Value> elements) {
+  for (const Run &run : runs) {
+    Value value = b.join(elements.take_front(run.type.getNumElements()));
+    elements = elements.drop_front(run.type.getNumElements());
+    buildIf(b, run.inBounds, /*resultType=*/nullptr, [&] {
+      vector::StoreOp::create(b, value, run.memref, run.indices,
+                              /*nontemporal=*/false, run.alignment);
+      return Value();
+    });
+  }
+}
+
+/// Without a join of their own, divergent branches would end where uniform ones
+/// do, and ptxas would take a role's counters out of uniform registers.
+static void joinWarp(ThreadBuilder &b, Operation *op) {
+  if (op->getParentOfType<RolesOp>())
+    NVVM::SyncWarpOp::create(b, b.constant(-1));
+}
+
 /// All loads start before the first value is used.
 static Value loadRuns(ThreadBuilder &b, ArrayRef<Run> runs) {
   SmallVector<Value> loaded, elements;
@@ -383,21 +439,67 @@ struct DistributeStore : OpConversionPattern<StoreOp> {
                   ConversionPatternRewriter &rewriter) const override {
     ThreadBuilder b(op, rewriter);
     SmallVector<Value> elements = b.split(adaptor.getTile());
-    ArrayRef<Value> rest = elements;
-    for (const Run &run : getRuns(b, op)) {
-      Value value = b.join(rest.take_front(run.type.getNumElements()));
-      rest = rest.drop_front(run.type.getNumElements());
-      buildIf(b, run.inBounds, /*resultType=*/nullptr, [&] {
-        vector::StoreOp::create(b, value, run.memref, run.indices,
-                                /*nontemporal=*/false, run.alignment);
-        return Value();
-      });
-    }
-    // Without a join of their own, these branches would end where uniform ones
-    // do, and ptxas would take the role's counters out of uniform registers.
-    if (op.getRows() && op->getParentOfType<RolesOp>())
-      NVVM::SyncWarpOp::create(b, b.constant(-1));
+    storeRuns(b, getRuns(b, op), elements);
+    if (op.getRows())
+      joinWarp(b, op);
     rewriter.eraseOp(op);
+    return success();
+  }
+};
+
+/// `ldmatrix` transposes 16-bit elements, which are pairs of columns. It gives
+/// a thread both columns of two rows in a word, and permutations part them.
+struct DistributeLoadTransposed : OpConversionPattern<LoadTransposedOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(LoadTransposedOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    constexpr int64_t kMatrices = 4, kColumnBytes[] = {0x6420, 0x7531};
+    ThreadBuilder b(op, rewriter);
+    Type i32 = b.getI32Type();
+    auto offsetBy = [&](Value start, Value value, int64_t mask) -> Value {
+      return arith::AddIOp::create(
+          b, start, arith::AndIOp::create(b, value, b.constant(mask)));
+    };
+    // Each thread gives the address of 16 bytes of one row.
+    Value row = offsetBy(op.getRow(), b.getThreadId(), kWarpSize - 1);
+    Value column =
+        offsetBy(op.getColumn(),
+                 arith::ShRUIOp::create(b, b.getThreadId(), b.constant(1)),
+                 kMmaRows - kWidestAccessBytes);
+
+    SmallVector<Value> words[2];
+    for (int64_t first = 0; first < op.getRows(); first += kWarpSize) {
+      Value address = memref::ExtractAlignedPointerAsIndexOp::create(
+          b, b.getRun(op.getSlot(), b.add(row, first), column,
+                      kWidestAccessBytes));
+      Value matrices = NVVM::LdMatrixOp::create(
+          b,
+          LLVM::LLVMStructType::getLiteral(b.getContext(),
+                                           SmallVector<Type>(kMatrices, i32)),
+          LLVM::IntToPtrOp::create(
+              b,
+              b.getType<LLVM::LLVMPointerType>(
+                  static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared)),
+              arith::IndexCastUIOp::create(b, b.getI64Type(), address),
+              /*dereferenceable=*/nullptr),
+          kMatrices, NVVM::MMALayout::col,
+          b.getAttr<NVVM::LdStMatrixShapeAttr>(8, 8),
+          NVVM::LdStMatrixEltType::B16);
+      for (int64_t matrix = 0; matrix < kMatrices; matrix += 2) {
+        Value low = LLVM::ExtractValueOp::create(b, matrices, matrix);
+        Value high = LLVM::ExtractValueOp::create(b, matrices, matrix + 1);
+        for (auto [list, bytes] : llvm::zip_equal(words, kColumnBytes))
+          list.push_back(NVVM::PermuteOp::create(b, i32, low, high,
+                                                 b.constant(bytes),
+                                                 NVVM::PermuteMode::DEFAULT));
+      }
+    }
+    words[0].append(words[1]);
+    rewriter.replaceOpWithNewOp<vector::BitCastOp>(
+        op, getTypeConverter()->convertType<VectorType>(op.getType()),
+        b.join(words[0]));
     return success();
   }
 };
@@ -431,6 +533,21 @@ struct DistributeScatter : OpConversionPattern<ScatterOp> {
     ThreadBuilder b(op, rewriter);
     SmallVector<Value> elements = b.split(adaptor.getTile());
     Value writes = isFirstHolder(b, op.getTile().getType());
+    if (op.takesRows()) {
+      SmallVector<Value> rows = b.split(adaptor.getMask());
+      SmallVector<Run> runs = getRuns(b, op, adaptor);
+      size_t count = runs.size() / rows.size();
+      size_t width = elements.size() / rows.size();
+      for (auto [row, selected] : llvm::enumerate(rows))
+        buildIf(b, both(b, writes, selected), /*resultType=*/nullptr, [&] {
+          storeRuns(b, ArrayRef(runs).slice(row * count, count),
+                    ArrayRef(elements).slice(row * width, width));
+          return Value();
+        });
+      joinWarp(b, op);
+      rewriter.eraseOp(op);
+      return success();
+    }
     for (auto [element, selected, indices] : llvm::zip_equal(
              elements, b.split(adaptor.getMask()),
              getElementIndices(b, adaptor.getIndices(), elements.size())))
@@ -450,6 +567,6 @@ struct DistributeScatter : OpConversionPattern<ScatterOp> {
 void fp8attn::tile::populateDistributeMemoryPatterns(
     const TypeConverter &converter, RewritePatternSet &patterns) {
   patterns.add<DistributeClampedLoad, DistributeGather, DistributeLoad,
-               DistributeScatter, DistributeStore>(converter,
-                                                   patterns.getContext());
+               DistributeLoadTransposed, DistributeScatter, DistributeStore>(
+      converter, patterns.getContext());
 }

@@ -138,6 +138,9 @@ def Tile_CopyOp : Tile_Op<"copy"> {
     Waits until the slot is free and starts the transfer, one box for each of
     the slot's panels. Elements outside the memref arrive as zeros. The role
     must have one warp.
+
+    The indices of several boxes may follow one another. The boxes then lie one
+    below the other, and each must have a multiple of 8 rows.
   }];
   let arguments = (ins Tile_TensorMapType:$map, Variadic<I32>:$indices,
                        Tile_RingType:$ring);
@@ -349,6 +352,23 @@ def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Tile_LoadTransposedOp : Tile_Op<"load_transposed", [InferTypeOpAdaptor]> {
+  let summary = "Reads 64 columns of an 8-bit slot as the rows of a tile";
+  let description = [{
+    The tile has a column for each of `rows` rows, a multiple of 32. The first
+    column read is a multiple of 16. A thread gets two neighbouring rows of the
+    tile and the columns that it has of an accumulator, so permuting both axes
+    gives a product's left operand.
+  }];
+  let arguments = (ins Arg<Tile_SlotType, "", [MemRead]>:$slot, I32:$row,
+                       I32:$column, I32Attr:$rows);
+  let results = (outs Tile_Tile:$tile);
+  let assemblyFormat = [{
+    $slot `[` $row `,` $column `]` `rows` $rows attr-dict `:`
+    qualified(type($slot))
+  }];
+}
+
 def Tile_ClampedLoadOp : Tile_Op<"clamped_load"> {
   let summary = "Reads a tile from the last two axes of a memref of any strides";
   let description = [{
@@ -391,6 +411,9 @@ def Tile_ScatterOp : Tile_Op<"scatter"> {
   let description = [{
     With `maximum`, an atomic update keeps the larger value; neither may be
     negative or NaN.
+
+    If the mask is one column, so is each index tile, and the last index is a
+    scalar. Each selected row is then written from there, as by `tile.store`.
   }];
   let arguments = (ins Tile_Tile:$tile, Tile_TileOf<[I1]>:$mask,
       Arg<AnyMemRef, "", [MemRead, MemWrite]>:$base,
@@ -401,6 +424,12 @@ def Tile_ScatterOp : Tile_Op<"scatter"> {
     `:` type(operands)
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    bool takesRows() {
+      return getMask().getType().getDimSize(1) == 1 &&
+             getTile().getType().getDimSize(1) > 1;
+    }
+  }];
 }
 
 //===----------------------------------------------------------------------===//
@@ -509,6 +538,19 @@ def Tile_ReduceOp : Tile_Op<"reduce"> {
     /// The thread bits in which the holders of one block differ.
     ::llvm::SmallVector<unsigned> getReducedThreadBits();
   }];
+}
+
+def Tile_ExtractOp : Tile_Op<"extract", [
+    TypesMatchWith<"result is an element", "source", "result",
+                   "::mlir::getElementTypeOrSelf($_self)">]> {
+  let summary = "Gives a warp one element of a row";
+  let description = [{
+    The row has one column, or thread `i` of each warp holds column `i` of 32.
+  }];
+  let arguments = (ins Tile_TileOf<[I32, F32]>:$source, I32:$column);
+  let results = (outs AnyTypeOf<[I32, F32]>:$result);
+  let assemblyFormat = "$source `[` $column `]` attr-dict `:` type($source)";
+  let hasVerifier = 1;
 }
 
 def Tile_AnyOp : Tile_Op<"any"> {
