@@ -2,6 +2,8 @@
 
 #include "Kernels.h"
 
+#include "fp8attn/Dialect/Attn/IR/Derivative.h"
+
 #include "mlir/IR/Threading.h"
 
 #include <algorithm>
@@ -33,6 +35,10 @@ public:
         score(std::move(score)) {}
 
   std::vector<HostTensor> compute();
+  /// `operands` has a tensor for each `GradientRole`.
+  std::vector<HostTensor>
+  computeGradients(ArrayRef<HostTensor> operands,
+                   const std::optional<ScalarProgram> &derivative);
 
 private:
   const HostTensor *lookUp(Value value) const {
@@ -48,7 +54,8 @@ private:
   }
 
   std::vector<Tile> getTiles();
-  std::vector<double> computeLogits(const Tile &tile);
+  std::vector<double>
+  computeLogits(const Tile &tile, const std::optional<ScalarProgram> &function);
   void computeTile(const Tile &tile);
 
   AttentionOpInterface op;
@@ -76,8 +83,10 @@ std::vector<Tile> Attention::getTiles() {
   return tiles;
 }
 
-/// The tile's logits, as [keys, rows].
-std::vector<double> Attention::computeLogits(const Tile &tile) {
+/// What `function` makes of the tile's scores, as [keys, rows].
+std::vector<double>
+Attention::computeLogits(const Tile &tile,
+                         const std::optional<ScalarProgram> &function) {
   auto [batch, head, rows, queries, keys] = tile;
   int64_t offset = 0, left = INT64_MAX, right = INT64_MAX;
   if (BandAttr band = op.getBandAttr()) {
@@ -107,11 +116,11 @@ std::vector<double> Attention::computeLogits(const Tile &tile) {
       double logit =
           scale * std::transform_reduce(key, key + channels,
                                         firstQuery + r * channels, 0.0);
-      if (score) {
+      if (function) {
         registers = {logit, static_cast<double>(i), static_cast<double>(j)};
         for (const HostTensor *input : scoreInputs)
           registers.push_back(load(*input));
-        logit = score->run(registers);
+        logit = function->run(registers);
       }
       logits[j * rows.size() + r] = logit;
     }
@@ -121,7 +130,7 @@ std::vector<double> Attention::computeLogits(const Tile &tile) {
 
 void Attention::computeTile(const Tile &tile) {
   auto [batch, head, rows, queries, keys] = tile;
-  std::vector<double> logits = computeLogits(tile);
+  std::vector<double> logits = computeLogits(tile, score);
   const HostTensor *sinks = lookUp(op.getSinks());
   double sink = sinks ? sinks->values[head] : kDropped;
   int64_t firstRow = getPosition(lse.shape, {batch, head, rows.begin});
@@ -186,6 +195,88 @@ std::vector<HostTensor> Attention::compute() {
   return results;
 }
 
+std::vector<HostTensor>
+Attention::computeGradients(ArrayRef<HostTensor> operands,
+                            const std::optional<ScalarProgram> &derivative) {
+  using enum GradientRole;
+  auto get = [&](GradientRole role) -> const HostTensor & {
+    return operands[llvm::to_underlying(role)];
+  };
+  const HostTensor *givenLse = lookUp(op.getLse()),
+                   *sinks = lookUp(op.getSinks());
+  const HostTensor *lseGrad =
+      lookUp(cast<GradientOpInterface>(op.getOperation()).getLseGrad());
+  HostTensor dq = getFilled(q.shape), dk = getFilled(k.shape),
+             dv = getFilled(v.shape), dsinks = getFilled(q.shape[Heads]);
+  int64_t channels = q.shape[Channels], valueChannels = v.shape[Channels];
+
+  for (const Tile &tile : getTiles()) {
+    std::vector<double> logits = computeLogits(tile, score), slopes;
+    if (derivative)
+      slopes = computeLogits(tile, derivative);
+    auto add = [&](HostTensor &sum, int64_t to, double weight,
+                   GradientRole role, int64_t from, int64_t count) {
+      double *target = getToken(sum, tile, to);
+      const double *source = getToken(get(role), tile, from);
+      for (int64_t c = 0; c < count; ++c)
+        target[c] += weight * source[c];
+    };
+    for (int64_t r = 0; r < tile.rows.size(); ++r) {
+      int64_t i = tile.rows.begin + r;
+      int64_t row = getPosition(givenLse->shape, {tile.batch, tile.head, i});
+      double rowLse = givenLse->values[row];
+      if (rowLse == kDropped)
+        continue;
+      auto dotOutputGrad = [&](const HostTensor &tensor, int64_t token) {
+        const double *x = getToken(tensor, tile, token);
+        return std::transform_reduce(x, x + valueChannels,
+                                     getToken(get(OutputGrad), tile, i), 0.0);
+      };
+      double delta = dotOutputGrad(*lookUp(op.getOutput()), i) -
+                     (lseGrad ? lseGrad->values[row] : 0);
+      if (sinks)
+        dsinks.values[tile.head] -=
+            std::exp(sinks->values[tile.head] - rowLse) * delta;
+      for (int64_t j = tile.keys.begin; j < tile.keys.end; ++j) {
+        int64_t at = (j - tile.keys.begin) * tile.rows.size() + r;
+        if (logits[at] == kDropped)
+          continue;
+        double p = std::exp(logits[at] - rowLse);
+        double ds = p * (dotOutputGrad(v, j) - delta) *
+                    (derivative ? slopes[at] : 1) * op.getSoftmaxScale();
+        add(dq, i, ds, ColumnwiseKey, j, channels);
+        add(dk, j, ds, ColumnwiseQuery, i, channels);
+        add(dv, j, p, ColumnwiseOutputGrad, i, valueChannels);
+      }
+    }
+  }
+  std::vector<HostTensor> results = {dq, dk, dv, dsinks};
+  results.resize(op->getNumResults());
+  return results;
+}
+
+/// A columnwise operand that is absent repeats the other.
+static std::vector<HostTensor> getOperands(GradientOpInterface op,
+                                           const Environment &environment) {
+  std::vector<HostTensor> operands;
+  for (GradientRole role : kGradientRoles) {
+    ScaledTensor rowwise = op.getScaledOperand(getRowwise(role));
+    ScaledTensor own = op.getScaledOperand(role);
+    auto [data, scale, blocks] = own.data ? own : rowwise;
+    ArrayRef<int64_t> shape = environment.at(rowwise.data).shape;
+    HostSequences sequences(shape, op.getBounds(getSide(role)), environment);
+    HostTensor &tensor = operands.emplace_back(environment.at(data));
+    if (tensor.shape.size() != kNumAxes)
+      tensor = unpack(tensor, sequences, shape);
+    if (scale)
+      tensor = dequantize(tensor, sequences, environment.at(scale), blocks);
+    if (getRowwise(role) == GradientRole::Key && op.getKeyMean())
+      tensor =
+          shift(tensor, sequences, environment.at(op.getKeyMean()), /*sign=*/1);
+  }
+  return operands;
+}
+
 static HostTensor dequantizeOperand(FusedOp op, Role role,
                                     const Environment &environment) {
   auto [data, scale, blocks] = op.getScaledOperand(role);
@@ -215,6 +306,15 @@ attn::computeAttention(AttentionOpInterface op,
     score = ScalarProgram::compile(op.getScore().front());
     if (!score)
       return failure();
+  }
+  if (auto gradient = dyn_cast<GradientOpInterface>(op.getOperation())) {
+    std::optional<ScalarProgram> derivative;
+    if (score)
+      derivative =
+          ScalarProgram::compile(*differentiateScore(op.getScore().front()));
+    std::vector<HostTensor> x = getOperands(gradient, environment);
+    return Attention(op, environment, x[0], x[1], x[2], std::move(score))
+        .computeGradients(x, derivative);
   }
   auto attend = [&](const HostTensor &q, const HostTensor &k,
                     const HostTensor &v) {

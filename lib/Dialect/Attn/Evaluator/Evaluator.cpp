@@ -238,6 +238,13 @@ LogicalResult Evaluator::visitAttention(AttentionOpInterface op) {
     shapes.emplace_back(ArrayRef(output).drop_back());
   if (op.getMaxLogit())
     shapes.push_back({output[Heads]});
+  if (isa<GradientOpInterface>(op.getOperation())) {
+    shapes = {get(op.getQuery()).shape,
+              get(op.getKey()).shape,
+              get(op.getValue()).shape,
+              {output[Heads]}};
+    shapes.truncate(op->getNumResults());
+  }
   if (failed(verifySizes(op, shapes)))
     return failure();
 

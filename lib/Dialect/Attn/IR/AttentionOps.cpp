@@ -144,7 +144,7 @@ static LogicalResult verifyBroadcast(Operation *op, const Twine &name,
   return success();
 }
 
-static LogicalResult verifyAttention(AttentionOpInterface op) {
+LogicalResult attn::verifyAttention(AttentionOpInterface op) {
   Sizes sizes(op);
   if (failed(verifyOperandsAndResults(op, sizes)))
     return failure();
@@ -184,8 +184,7 @@ static bool isScalarArithmetic(Operation &op) {
          llvm::all_of(op.getResultTypes(), isScalar);
 }
 
-/// Checks (A11) and (A12).
-static LogicalResult verifyScoreRegion(AttentionOpInterface op) {
+LogicalResult attn::verifyScoreRegion(AttentionOpInterface op) {
   if (op.getScore().empty()) {
     if (!op.getScoreInputs().empty())
       return op.emitOpError("score_inputs need a score region (A11)");

@@ -3,7 +3,14 @@ add_fp8attn_library(FP8AttnAttnDialect
   AttnAttrs.cpp
   AttnDialect.cpp
   DecodeOps.cpp
+  Derivative.cpp
+  GradientOps.cpp
   QuantizerOps.cpp
   PCH
   DEPENDS FP8AttnAttnIncGen
-  LINK_LIBS LLVMSupport MLIRIR MLIRSideEffectInterfaces)
+  LINK_LIBS
+  LLVMSupport
+  MLIRArithDialect
+  MLIRIR
+  MLIRMathDialect
+  MLIRSideEffectInterfaces)

@@ -45,6 +45,11 @@ mlir::LogicalResult verifyPackedShape(mlir::Operation *op, llvm::StringRef name,
 /// Checks (G1) to (G4).
 mlir::LogicalResult verifyPaging(FusedOp op);
 
+/// Checks (A1) to (A10), and (A13).
+mlir::LogicalResult verifyAttention(AttentionOpInterface op);
+/// Checks (A11) and (A12).
+mlir::LogicalResult verifyScoreRegion(AttentionOpInterface op);
+
 } // namespace fp8attn::attn
 
 #endif // FP8ATTN_LIB_DIALECT_ATTN_IR_VERIFICATION_H

@@ -57,6 +57,7 @@ static SmallVector<Value> decompose(LinalgBuilder &b, Operation *op) {
         return Results{buildSingleParts(b, op.getLengths())};
       })
       .Case([&](MergeOp op) { return buildMerge(b, op); })
+      .Case([&](GradientOpInterface op) { return buildGradients(b, op); })
       .Default(Results());
 }
 

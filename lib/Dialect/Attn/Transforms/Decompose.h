@@ -29,8 +29,9 @@ mlir::Value buildComputeScale(LinalgBuilder &b, ComputeScaleOp op);
 mlir::Value buildPack(LinalgBuilder &b, mlir::Value input,
                       SequenceBounds bounds);
 
-/// The inverse of buildPack, for the packed value of `op`.
-mlir::Value buildUnpack(LinalgBuilder &b, FusedOp op);
+/// The inverse of buildPack, for data with the tokens of `model`.
+mlir::Value buildUnpack(LinalgBuilder &b, mlir::Value packed, mlir::Value model,
+                        int64_t channels, SequenceBounds bounds);
 
 mlir::Value buildSwizzle(LinalgBuilder &b, SwizzleScalesOp op);
 mlir::Value buildUnswizzle(LinalgBuilder &b, UnswizzleScalesOp op);
@@ -44,6 +45,8 @@ mlir::Value buildShift(LinalgBuilder &b, mlir::Value keys, mlir::Value mean,
 
 llvm::SmallVector<mlir::Value> buildAttention(LinalgBuilder &b, SdpaOp op);
 llvm::SmallVector<mlir::Value> buildAttention(LinalgBuilder &b, FusedOp op);
+llvm::SmallVector<mlir::Value> buildGradients(LinalgBuilder &b,
+                                              GradientOpInterface op);
 
 /// A cache as [B, H, keys that the table holds, D].
 mlir::Value buildGatherPages(LinalgBuilder &b, mlir::Value cache,

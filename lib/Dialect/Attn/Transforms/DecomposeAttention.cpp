@@ -2,6 +2,7 @@
 
 #include "Decompose.h"
 #include "SequenceBuilder.h"
+#include "fp8attn/Dialect/Attn/IR/Derivative.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -31,6 +32,8 @@ public:
 
   SmallVector<Value> build(Value q, Value k, Value v,
                            Value probabilityScale = nullptr);
+  /// `operands` has a tensor for each `GradientRole`.
+  SmallVector<Value> buildGradients(ArrayRef<Value> operands);
 
 private:
   LinalgBuilder::Sizes getRowSizes() {
@@ -46,10 +49,15 @@ private:
   Access broadcast(Value tensor);
   Value repeatHeads(Value tensor);
   Value buildScores(Value q, Value k);
-  Value computeLogit(Value score, ValueRange scoreInputs, Value mask);
-  Value buildLogits(Value scores);
+  Value computeLogit(Block *body, Value score, ValueRange scoreInputs,
+                     Value mask);
+  Value buildLogits(Value scores, Block *body);
   Value buildSinkLogits();
-  Value buildOutput(Value probabilities, Value logits, Value v);
+  Value sumKept(Value weights, Value logits, Value tokens, AffineExpr summed);
+  Value sumGroups(Value tensor, OpFoldResult keyHeads);
+  Block *getScoreBody() {
+    return op.getScore().empty() ? nullptr : &op.getScore().front();
+  }
 
   LinalgBuilder &b;
   AttentionOpInterface op;
@@ -97,8 +105,8 @@ Value AttentionBuilder::buildScores(Value q, Value k) {
       });
 }
 
-Value AttentionBuilder::computeLogit(Value score, ValueRange scoreInputs,
-                                     Value mask) {
+Value AttentionBuilder::computeLogit(Block *body, Value score,
+                                     ValueRange scoreInputs, Value mask) {
   Value sequence = querySequences.getSequence(located);
   Span queries = querySequences.getSpan(sequence);
   Span keys = keySequences.getSpan(sequence);
@@ -127,30 +135,29 @@ Value AttentionBuilder::computeLogit(Value score, ValueRange scoreInputs,
   }
 
   Value logit = b.make<arith::MulFOp>(score, b.getF32(op.getSoftmaxScale()));
-  if (!op.getScore().empty()) {
+  if (body) {
     SmallVector<Value> arguments = {
         logit, b.make<arith::IndexCastOp>(b.getI32Type(), i),
         b.make<arith::IndexCastOp>(b.getI32Type(), j)};
     llvm::append_range(arguments, scoreInputs);
-    Block &body = op.getScore().front();
     IRMapping mapping;
-    mapping.map(body.getArguments(), arguments);
-    for (Operation &nested : body.without_terminator())
+    mapping.map(body->getArguments(), arguments);
+    for (Operation &nested : body->without_terminator())
       b.clone(nested, mapping);
-    logit = mapping.lookup(body.getTerminator()->getOperand(0));
+    logit = mapping.lookup(body->getTerminator()->getOperand(0));
   }
   return b.make<arith::SelectOp>(keep, logit, b.getF32(-INFINITY));
 }
 
 /// Minus infinity stands for a key that is dropped.
-Value AttentionBuilder::buildLogits(Value scores) {
+Value AttentionBuilder::buildLogits(Value scores, Block *body) {
   SmallVector<Access> inputs = {scores};
   for (Value input : op.getScoreInputs())
     inputs.push_back(broadcast(input));
   if (op.getMask())
     inputs.push_back(broadcast(op.getMask()));
   return b.map(scoreSizes, b.getF32Type(), inputs, [&](ValueRange elements) {
-    return computeLogit(elements[0],
+    return computeLogit(body, elements[0],
                         elements.slice(1, op.getScoreInputs().size()),
                         op.getMask() ? elements[inputs.size() - 1] : nullptr);
   });
@@ -171,15 +178,18 @@ Value AttentionBuilder::buildSinkLogits() {
                });
 }
 
-/// Skips dropped keys: their values may be NaN, and so may the probabilities of
-/// a row without keys.
-Value AttentionBuilder::buildOutput(Value probabilities, Value logits,
-                                    Value v) {
+/// The weighted sum of `tokens` over the keys, or over the queries. It skips
+/// dropped keys: their values may be NaN, and so may the probabilities of a row
+/// without keys.
+Value AttentionBuilder::sumKept(Value weights, Value logits, Value tokens,
+                                AffineExpr summed) {
   SmallVector<OpFoldResult> sizes = scoreSizes;
-  sizes[Channels] = b.getSizes(v)[Channels];
+  sizes[Sequence] = scoreSizes[summed == key ? kQueryAxis : kKeyAxis];
+  sizes[Channels] = b.getSizes(tokens)[Channels];
   Access inputs[] = {
-      probabilities, logits, {repeatHeads(v), {batch, head, key, channel}}};
-  Access zeros(b.fill(sizes, b.getF32(0)), {batch, head, query, channel});
+      weights, logits, {repeatHeads(tokens), {batch, head, summed, channel}}};
+  Access zeros(b.fill(sizes, b.getF32(0)),
+               {batch, head, summed == key ? query : key, channel});
   return b.reduce(inputs, zeros, [&](ValueRange elements) {
     Value isDropped = b.make<arith::CmpFOp>(arith::CmpFPredicate::OEQ,
                                             elements[1], b.getF32(-INFINITY));
@@ -197,7 +207,7 @@ SmallVector<Value> AttentionBuilder::build(Value q, Value k, Value v,
 
   if (Value mean = op.getKeyMean())
     k = buildShift(b, k, mean, /*sign=*/1, op.getBounds(Role::Key));
-  Value logits = buildLogits(buildScores(q, k));
+  Value logits = buildLogits(buildScores(q, k), getScoreBody());
   Value sinks = buildSinkLogits();
 
   // A finite maximum keeps exp(-inf - max) at 0 in a row without keys.
@@ -220,7 +230,7 @@ SmallVector<Value> AttentionBuilder::build(Value q, Value k, Value v,
     probabilities = buildDequantize(b, codes, probabilityScale, blocks);
   }
 
-  SmallVector<Value> results = {buildOutput(probabilities, logits, v)};
+  SmallVector<Value> results = {sumKept(probabilities, logits, v, key)};
   if (op.getLse())
     results.push_back(
         b.map(getRowSizes(), f32, {rowMax, rowSum}, [&](ValueRange x) {
@@ -230,6 +240,109 @@ SmallVector<Value> AttentionBuilder::build(Value q, Value k, Value v,
     results.push_back(b.reduce(
         {logits}, {b.fill(scoreSizes[Heads], b.getF32(-INFINITY)), head}, max));
   return results;
+}
+
+/// The adjoint of `repeatHeads`.
+Value AttentionBuilder::sumGroups(Value tensor, OpFoldResult keyHeads) {
+  SmallVector<OpFoldResult> sizes = b.getSizes(tensor);
+  if (keyHeads == scoreSizes[Heads])
+    return tensor;
+  Value group = b.createOrFold<arith::DivUIOp>(b.getIndex(scoreSizes[Heads]),
+                                               b.getIndex(keyHeads));
+  sizes[Heads] = keyHeads;
+  // The loops are those of the result, and then the query head.
+  AffineExpr token = b.getAffineDimExpr(Sequence),
+             column = b.getAffineDimExpr(Channels),
+             queryHead = b.getAffineDimExpr(kNumAxes);
+  return b.reduce(
+      Access(tensor, {batch, queryHead, token, column}),
+      b.fill(sizes, b.getF32(0)), [&](ValueRange x) {
+        Value isMember = b.make<arith::CmpIOp>(
+            CmpIPredicate::eq, b.getLoopIndex(Heads),
+            b.make<arith::DivUIOp>(b.getLoopIndex(kNumAxes), group));
+        return b.make<arith::SelectOp>(isMember,
+                                       b.make<arith::AddFOp>(x[0], x[1]), x[1]);
+      });
+}
+
+SmallVector<Value> AttentionBuilder::buildGradients(ArrayRef<Value> operands) {
+  auto get = [&](GradientRole role) {
+    return operands[llvm::to_underlying(role)];
+  };
+  Type f32 = b.getF32Type();
+  auto multiply = [&](Value lhs, Value rhs) {
+    return b.make<arith::MulFOp>(lhs, rhs);
+  };
+  auto gradient = cast<GradientOpInterface>(op.getOperation());
+  Value zeros = b.fill(getRowSizes(), b.getF32(0));
+  Value negatedDelta = b.reduce(
+      {get(GradientRole::OutputGrad), b.toF32(op.getOutput())},
+      gradient.getLseGrad() ? gradient.getLseGrad() : zeros, [&](ValueRange x) {
+        return b.make<arith::SubFOp>(x[2], multiply(x[0], x[1]));
+      });
+
+  Value scores = buildScores(get(GradientRole::Query), get(GradientRole::Key));
+  Value logits = buildLogits(scores, getScoreBody());
+  Value p = b.map(scoreSizes, f32, {logits, op.getLse()},
+                  [&](ValueRange x) { return expOfDifference(x[0], x[1]); });
+  SmallVector<Access> factors = {
+      p, buildScores(get(GradientRole::OutputGrad), get(GradientRole::Value)),
+      negatedDelta};
+  if (Block *body = getScoreBody())
+    factors.push_back(buildLogits(scores, differentiateScore(*body).get()));
+  Value ds = b.map(scoreSizes, f32, factors, [&](ValueRange x) {
+    Value product = multiply(x[0], b.make<arith::AddFOp>(x[1], x[2]));
+    if (getScoreBody())
+      product = multiply(product, x[3]);
+    return multiply(product, b.getF32(op.getSoftmaxScale()));
+  });
+
+  OpFoldResult keyHeads = b.getSize(get(GradientRole::Key), Heads);
+  SmallVector<Value> results = {
+      sumKept(ds, logits, get(GradientRole::ColumnwiseKey), key),
+      sumGroups(sumKept(ds, logits, get(GradientRole::ColumnwiseQuery), query),
+                keyHeads),
+      sumGroups(
+          sumKept(p, logits, get(GradientRole::ColumnwiseOutputGrad), query),
+          keyHeads)};
+  if (!gradient.getSinksGrad())
+    return results;
+  results.push_back(b.reduce(
+      {buildSinkLogits(), op.getLse(), negatedDelta},
+      {b.fill(scoreSizes[Heads], b.getF32(0)), head}, [&](ValueRange x) {
+        Value isDropped = b.make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, x[0],
+                                                b.getF32(-INFINITY));
+        Value sum = b.make<arith::AddFOp>(
+            x[3], multiply(expOfDifference(x[0], x[1]), x[2]));
+        return b.make<arith::SelectOp>(isDropped, x[3], sum);
+      }));
+  return results;
+}
+
+SmallVector<Value> attn::buildGradients(LinalgBuilder &b,
+                                        GradientOpInterface op) {
+  SmallVector<Value> operands;
+  for (GradientRole role : kGradientRoles) {
+    auto [data, scale, blocks] = op.getScaledOperand(role);
+    GradientRole rowwise = getRowwise(role);
+    if (!data) {
+      operands.push_back(operands[llvm::to_underlying(rowwise)]);
+      continue;
+    }
+    SequenceBounds bounds = op.getBounds(getSide(role));
+    Value tensor = data;
+    if (data.getType().getRank() != kNumAxes) {
+      TensorValue model = op.getScaledOperand(rowwise).data;
+      tensor = buildUnpack(b, data, model, model.getType().getDimSize(Channels),
+                           bounds);
+    }
+    tensor = scale ? buildDequantize(b, tensor, scale, blocks, bounds)
+                   : b.toF32(tensor);
+    if (rowwise == GradientRole::Key && op.getKeyMean())
+      tensor = buildShift(b, tensor, op.getKeyMean(), /*sign=*/1, bounds);
+    operands.push_back(tensor);
+  }
+  return AttentionBuilder(b, op, op.getKey()).buildGradients(operands);
 }
 
 SmallVector<Value> attn::buildAttention(LinalgBuilder &b, SdpaOp op) {
@@ -245,7 +358,9 @@ SmallVector<Value> attn::buildAttention(LinalgBuilder &b, FusedOp op) {
     auto [data, scale, blocks] = op.getScaledOperand(role);
     Value codes = data;
     if (role == Role::Value && op.hasPackedValue())
-      codes = buildUnpack(b, op);
+      codes =
+          buildUnpack(b, data, op.getKey(), op.getLogicalValueShape()[Channels],
+                      op.getBounds(role));
     else if (role != Role::Query && op.getPageTable())
       codes = buildGatherPages(b, data, op.getPageTable());
     return buildDequantize(b, codes, scale, blocks, op.getBounds(role));

@@ -175,12 +175,12 @@ Value attn::buildPack(LinalgBuilder &b, Value input, SequenceBounds bounds) {
   return b.map(sizes, getElementTypeOrSelf(input), source, copy);
 }
 
-Value attn::buildUnpack(LinalgBuilder &b, FusedOp op) {
-  Value packed = op.getValue();
-  SequenceBuilder sequences(b, op.getKey(), op.getBounds(Role::Value));
-  SmallVector<OpFoldResult> sizes = b.getSizes(op.getKey());
+Value attn::buildUnpack(LinalgBuilder &b, Value packed, Value model,
+                        int64_t channels, SequenceBounds bounds) {
+  SequenceBuilder sequences(b, model, bounds);
+  SmallVector<OpFoldResult> sizes = b.getSizes(model);
   sizes[Sequence] = sequences.getAlignedSize(kPackedKeys);
-  sizes[Channels] = b.getIndexAttr(op.getLogicalValueShape()[Channels]);
+  sizes[Channels] = b.getIndexAttr(channels);
   AffineExpr batch, head, key, channel;
   bindDims(b.getContext(), batch, head, key, channel);
   Access source(packed,

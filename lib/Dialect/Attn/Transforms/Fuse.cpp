@@ -28,13 +28,12 @@ static BlocksAttr getOperandBlocks(const DequantizedSource &source) {
 
 /// `attn.fused` reads an operand and its scales by its own lengths and offsets.
 static LogicalResult checkBounds(function_ref<InFlightDiagnostic()> refuse,
-                                 SdpaOp op, Role role,
-                                 const DequantizedSource &source) {
+                                 AttentionOpInterface op, StringRef name,
+                                 Role role, const DequantizedSource &source) {
   SequenceBounds own = source.getDequantize().getBounds();
   StringRef side = role == Role::Query ? "query" : "key";
   auto complain = [&] {
-    return refuse() << "the " << stringifyRole(role)
-                    << "'s attn.dequantize has ";
+    return refuse() << "the " << name << "'s attn.dequantize has ";
   };
   if (!own) {
     BlocksAttr blocks = getOperandBlocks(source);
@@ -57,32 +56,55 @@ static LogicalResult checkBounds(function_ref<InFlightDiagnostic()> refuse,
   return success();
 }
 
-static LogicalResult checkFusible(function_ref<InFlightDiagnostic()> refuse,
-                                  SdpaOp op, Role role,
-                                  const DequantizedSource &source) {
-  if (DequantizeOp dequantize = source.getDequantize())
-    return success(succeeded(verifyFusibleBlocks(
-                       refuse, role, getOperandBlocks(source),
-                       dequantize.getScale().getType().getElementType())) &&
-                   succeeded(checkBounds(refuse, op, role, source)));
-
+static LogicalResult
+refuseUnquantized(function_ref<InFlightDiagnostic()> refuse, Operation *op,
+                  StringRef name, const DequantizedSource &source,
+                  StringRef advice) {
   InFlightDiagnostic diagnostic = refuse();
-  diagnostic << "the " << stringifyRole(role) << " comes from ";
+  diagnostic << "the " << name << " comes from ";
   if (Operation *blocker = source.tensor.getDefiningOp()) {
     diagnostic << "'" << blocker->getName() << "'";
     diagnostic.attachNote(blocker->getLoc())
         << "only linalg.transpose and casts among floats of 16 bits or more "
-           "may lie between "
-           "attn.dequantize and attn.sdpa";
+           "may lie between attn.dequantize and "
+        << op->getName().getStringRef();
   } else {
     diagnostic << "argument #"
                << cast<BlockArgument>(source.tensor).getArgNumber();
   }
-  return diagnostic << ", not from attn.dequantize; "
-                    << (op.getRecipe()
-                            ? "run --attn-insert-quantizers first"
-                            : "quantize it, or add recipe<auto> and run "
-                              "--attn-insert-quantizers");
+  return diagnostic << ", not from attn.dequantize; " << advice;
+}
+
+static LogicalResult checkFusible(function_ref<InFlightDiagnostic()> refuse,
+                                  SdpaOp op, Role role,
+                                  const DequantizedSource &source) {
+  DequantizeOp dequantize = source.getDequantize();
+  if (!dequantize)
+    return refuseUnquantized(refuse, op, stringifyRole(role), source,
+                             op.getRecipe()
+                                 ? "run --attn-insert-quantizers first"
+                                 : "quantize it, or add recipe<auto> and run "
+                                   "--attn-insert-quantizers");
+  return success(
+      succeeded(verifyFusibleBlocks(
+          refuse, role, getOperandBlocks(source),
+          dequantize.getScale().getType().getElementType())) &&
+      succeeded(checkBounds(refuse, op, stringifyRole(role), role, source)));
+}
+
+static LogicalResult checkFusible(function_ref<InFlightDiagnostic()> refuse,
+                                  SdpaGradOp op, GradientRole role,
+                                  const DequantizedSource &source) {
+  DequantizeOp dequantize = source.getDequantize();
+  if (!dequantize)
+    return refuseUnquantized(refuse, op, stringifyRole(role), source,
+                             "quantize it");
+  return success(succeeded(verifyFusibleOperand(
+                     refuse, role, dequantize.getInput().getType(),
+                     getOperandBlocks(source),
+                     dequantize.getScale().getType().getElementType())) &&
+                 succeeded(checkBounds(refuse, op, stringifyRole(role),
+                                       getSide(role), source)));
 }
 
 static TensorValue transpose(OpBuilder &b, Location loc, TensorValue tensor,
@@ -161,23 +183,66 @@ static void fuse(SdpaOp op, ArrayRef<DequantizedSource> sources,
   eraseWithProducers(rewriter, op);
 }
 
+static void fuse(SdpaGradOp op) {
+  IRRewriter rewriter(op);
+  SmallVector<ScaledTensor> x;
+  for (GradientRole role : kGradientRoles) {
+    Value operand = op.getScaledOperand(role).data;
+    x.push_back(operand ? getScaledOperand(rewriter, DequantizedSource(operand))
+                        : ScaledTensor());
+  }
+  auto fused = FusedGradOp::create(
+      rewriter, op.getLoc(), op.getResultTypes(), x[0].data, x[0].scale,
+      x[0].blocks, x[1].data, x[1].scale, x[1].blocks, x[2].data, x[2].scale,
+      x[2].blocks, x[3].data, x[3].scale, x[3].blocks, x[4].data, x[4].scale,
+      x[4].blocks, x[5].data, x[5].scale, x[5].blocks, x[6].data, x[6].scale,
+      x[6].blocks, op.getOutput(), op.getLse(), op.getLseGrad(),
+      op.getScaleAttr(), op.getBandAttr(), op.getQueryLengths(),
+      op.getKeyLengths(), op.getQueryOffsets(), op.getKeyOffsets(),
+      op.getKeyMean(), op.getSinks(), op.getMask(), op.getScoreInputs());
+  fused->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+  fused.getScore().takeBody(op.getScore());
+  rewriter.replaceAllOpUsesWith(op, fused);
+  eraseWithProducers(rewriter, op);
+}
+
 namespace {
 struct AttnFusePass : fp8attn::attn::impl::AttnFusePassBase<AttnFusePass> {
   using Base::Base;
 
   void runOnOperation() override {
-    SmallVector<SdpaOp> candidates;
-    getOperation()->walk([&](SdpaOp op) { candidates.push_back(op); });
-    for (SdpaOp op : candidates)
+    fuseAll<SdpaOp>();
+    fuseAll<SdpaGradOp>();
+  }
+
+  template <typename Op>
+  void fuseAll() {
+    SmallVector<Op> candidates;
+    getOperation()->walk([&](Op op) { candidates.push_back(op); });
+    for (Op op : candidates)
       if (failed(tryToFuse(op)) && requireFused)
         signalPassFailure();
   }
 
-  LogicalResult tryToFuse(SdpaOp op) {
-    auto refuse = [&] {
-      return (requireFused ? emitError(op.getLoc()) : emitRemark(op.getLoc()))
+  auto getRefusal(Operation *op) const {
+    return [this, op] {
+      return (requireFused ? emitError(op->getLoc()) : emitRemark(op->getLoc()))
              << "attention was not fused: ";
     };
+  }
+
+  LogicalResult tryToFuse(SdpaGradOp op) {
+    for (GradientRole role : kGradientRoles)
+      if (Value operand = op.getScaledOperand(role).data;
+          operand && failed(checkFusible(getRefusal(op), op, role,
+                                         DequantizedSource(operand))))
+        return failure();
+    fuse(op);
+    return success();
+  }
+
+  LogicalResult tryToFuse(SdpaOp op) {
+    auto refuse = getRefusal(op);
     SmallVector<DequantizedSource, 3> sources;
     for (auto [role, operand] : llvm::zip_first(kRoles, op.getOperands()))
       if (failed(checkFusible(refuse, op, role, sources.emplace_back(operand))))

@@ -36,6 +36,32 @@ inline constexpr Role kRoles[] = {Role::Query, Role::Key, Role::Value};
 /// "query", "key" or "value".
 llvm::StringRef stringifyRole(Role role);
 
+/// The operands of a gradient that its products read.
+enum class GradientRole {
+  Query,
+  Key,
+  Value,
+  OutputGrad,
+  ColumnwiseQuery,
+  ColumnwiseKey,
+  ColumnwiseOutputGrad
+};
+inline constexpr GradientRole kGradientRoles[] = {
+    GradientRole::Query,
+    GradientRole::Key,
+    GradientRole::Value,
+    GradientRole::OutputGrad,
+    GradientRole::ColumnwiseQuery,
+    GradientRole::ColumnwiseKey,
+    GradientRole::ColumnwiseOutputGrad};
+
+/// The operand's name in the op.
+llvm::StringRef stringifyRole(GradientRole role);
+/// The operand that a columnwise one repeats; any other is its own.
+GradientRole getRowwise(GradientRole role);
+/// Whether the operand has the tokens of the query or of the key.
+Role getSide(GradientRole role);
+
 using TensorValue = mlir::TypedValue<mlir::RankedTensorType>;
 
 /// FP8 data and its scales.
@@ -91,6 +117,15 @@ BlocksAttr getMXBlocks(mlir::MLIRContext *context, Role role);
 mlir::LogicalResult
 verifyFusibleBlocks(llvm::function_ref<mlir::InFlightDiagnostic()> emitError,
                     Role role, BlocksAttr blocks, mlir::Type scaleType);
+
+/// Whether these are MX scales, along either axis.
+bool isMX(BlocksAttr blocks, mlir::Type scaleType);
+
+/// Checks that `attn.fused_grad` can take an operand: (D3) and (D4).
+mlir::LogicalResult
+verifyFusibleOperand(llvm::function_ref<mlir::InFlightDiagnostic()> emitError,
+                     GradientRole role, mlir::RankedTensorType data,
+                     BlocksAttr blocks, mlir::Type scaleType);
 
 } // namespace fp8attn::attn
 

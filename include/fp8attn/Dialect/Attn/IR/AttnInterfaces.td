@@ -30,8 +30,8 @@ def Attn_SequenceOpInterface : OpInterface<"SequenceOpInterface"> {
 def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
   let cppNamespace = "::fp8attn::attn";
   let description = [{
-    What `attn.sdpa` and `attn.fused` have in common. An optional operand,
-    attribute or result that is absent is null.
+    What `attn.sdpa`, `attn.fused` and their gradients have in common. An
+    optional operand, attribute or result that is absent is null.
   }];
   let methods = [
     Attn_TensorGetter<"getQuery", "Q">,
@@ -88,6 +88,26 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
       return shape;
     }
   }];
+}
+
+def Attn_GradientOpInterface
+    : OpInterface<"GradientOpInterface", [Attn_AttentionOpInterface]> {
+  let cppNamespace = "::fp8attn::attn";
+  let description = [{
+    What `attn.sdpa_grad` and `attn.fused_grad` have in common. The output and
+    the log-sum-exp are operands here.
+  }];
+  let methods = [
+    Attn_TensorGetter<"getOutputGrad", "the gradient of the output">,
+    Attn_TensorGetter<"getLseGrad", "the gradient of the log-sum-exp">,
+    Attn_TensorGetter<"getQueryGrad", "the gradient of Q">,
+    Attn_TensorGetter<"getKeyGrad", "the gradient of K">,
+    Attn_TensorGetter<"getValueGrad", "the gradient of V">,
+    Attn_TensorGetter<"getSinksGrad", "the gradient of the sinks">,
+    InterfaceMethod<"Returns an operand, with its scale if it is FP8.",
+                    "::fp8attn::attn::ScaledTensor", "getScaledOperand",
+                    (ins "::fp8attn::attn::GradientRole":$role)>,
+  ];
 }
 
 #endif // FP8ATTN_DIALECT_ATTN_IR_ATTNINTERFACES_TD

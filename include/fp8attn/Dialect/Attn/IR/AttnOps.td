@@ -260,23 +260,37 @@ def Attn_CenterOp : Attn_SequenceOp<"center",
 // Attention
 //===----------------------------------------------------------------------===//
 
+// What says which keys a query keeps, and what their logits are.
+defvar Attn_ScoreArguments = (ins
+    OptionalAttr<F32Attr>:$scale,
+    OptionalAttr<Attn_BandAttr>:$band,
+    Optional<Attn_BoundsTensor>:$query_lengths,
+    Optional<Attn_BoundsTensor>:$key_lengths,
+    Optional<Attn_BoundsTensor>:$query_offsets,
+    Optional<Attn_BoundsTensor>:$key_offsets,
+    Optional<Attn_MeanTensor>:$key_mean,
+    Optional<Attn_Tensor<[1], [F32]>>:$sinks,
+    Optional<Attn_Tensor<[4], [I1]>>:$mask,
+    Variadic<Attn_FloatTensor>:$score_inputs);
+defvar Attn_ScoreClauses = [{
+    `scale` `(` $scale `)`
+  | `band` `` custom<Stripped>($band)
+  | `query_lengths` `(` $query_lengths `:` type($query_lengths) `)`
+  | `key_lengths` `(` $key_lengths `:` type($key_lengths) `)`
+  | `query_offsets` `(` $query_offsets `:` type($query_offsets) `)`
+  | `key_offsets` `(` $key_offsets `:` type($key_offsets) `)`
+  | `key_mean` `(` $key_mean `:` type($key_mean) `)`
+  | `sinks` `(` $sinks `:` type($sinks) `)`
+  | `mask` `(` $mask `:` type($mask) `)`
+}];
+
 class Attn_AttentionOp<string mnemonic, Type outputType, dag ownArguments,
                        string operandFormat, string ownClauses>
     : Attn_Op<mnemonic, [Attn_AttentionOpInterface, AttrSizedOperandSegments,
                          AttrSizedResultSegments, IsolatedFromAbove,
                          DeclareOpInterfaceMethods<OpAsmOpInterface,
                                                    ["getAsmResultNames"]>]> {
-  let arguments = !con(ownArguments, (ins
-      OptionalAttr<F32Attr>:$scale,
-      OptionalAttr<Attn_BandAttr>:$band,
-      Optional<Attn_BoundsTensor>:$query_lengths,
-      Optional<Attn_BoundsTensor>:$key_lengths,
-      Optional<Attn_BoundsTensor>:$query_offsets,
-      Optional<Attn_BoundsTensor>:$key_offsets,
-      Optional<Attn_MeanTensor>:$key_mean,
-      Optional<Attn_Tensor<[1], [F32]>>:$sinks,
-      Optional<Attn_Tensor<[4], [I1]>>:$mask,
-      Variadic<Attn_FloatTensor>:$score_inputs));
+  let arguments = !con(ownArguments, Attn_ScoreArguments);
   let results = (outs outputType:$output,
                       Optional<Attn_Tensor<[3], [F32]>>:$lse,
                       Optional<Attn_Tensor<[1], [F32]>>:$max_logit);
@@ -284,17 +298,9 @@ class Attn_AttentionOp<string mnemonic, Type outputType, dag ownArguments,
   let hasRegionVerifier = 1;
   let assemblyFormat = operandFormat # [{
     oilist(
-        `scale` `(` $scale `)`
-      | `band` `` custom<Stripped>($band)
-      | `query_lengths` `(` $query_lengths `:` type($query_lengths) `)`
-      | `key_lengths` `(` $key_lengths `:` type($key_lengths) `)`
-      | `query_offsets` `(` $query_offsets `:` type($query_offsets) `)`
-      | `key_offsets` `(` $key_offsets `:` type($key_offsets) `)`
-      | `key_mean` `(` $key_mean `:` type($key_mean) `)`
-      | `sinks` `(` $sinks `:` type($sinks) `)`
-      | `mask` `(` $mask `:` type($mask) `)`
+  }] # !strconcat(Attn_ScoreClauses, [{
       | `exponential` `` custom<Stripped>($exponential)
-  }] # ownClauses # [{
+  }], ownClauses) # [{
       | `score_inputs` `(` $score_inputs `:` type($score_inputs) `)`)
     (`score` $score^)? attr-dict
     `->` type($output) (`lse` `(` type($lse)^ `)`)?
@@ -463,7 +469,7 @@ def Attn_FusedOp : Attn_AttentionOp<"fused",
 }
 
 def Attn_YieldOp : Attn_Op<"yield",
-    [Terminator, ParentOneOf<["SdpaOp", "FusedOp"]>]> {
+    [Terminator, ParentOneOf<["SdpaOp", "FusedOp", "SdpaGradOp", "FusedGradOp"]>]> {
   let summary = "Returns the logit from a score region";
   let arguments = (ins F32:$logit);
   let assemblyFormat = "$logit attr-dict `:` type($logit)";
@@ -471,5 +477,6 @@ def Attn_YieldOp : Attn_Op<"yield",
 }
 
 include "fp8attn/Dialect/Attn/IR/DecodeOps.td"
+include "fp8attn/Dialect/Attn/IR/GradientOps.td"
 
 #endif // FP8ATTN_DIALECT_ATTN_IR_ATTNOPS_TD
