@@ -5,7 +5,10 @@ compiles once and then launches. See docs/pytorch.md.
 """
 
 from fp8attn._attention import attention
+from fp8attn._cache import append
+from fp8attn._decode import decode, mla_decode
 from fp8attn._errors import ArgumentError, Error
+from fp8attn._merge import merge
 from fp8attn._quantize import quantize, recipes
 from fp8attn._quantized import Quantized
 from fp8attn._sdpa import scaled_dot_product_attention
@@ -15,7 +18,11 @@ __all__ = [
     "ArgumentError",
     "Error",
     "Quantized",
+    "append",
     "attention",
+    "decode",
+    "merge",
+    "mla_decode",
     "quantize",
     "recipes",
     "scaled_dot_product_attention",

@@ -37,7 +37,11 @@ class Operation:
     """Defines ``torch.ops.fp8attn.<name>(tensors, *options)``.
 
     `tensors` has an entry or None for each of `tensor_names`, and `options` a value for each field
-    of the named tuple `options_type`. `translate` checks them and fills in the function.
+    of the named tuple `options_type`. `translate` checks them and fills in the function. The
+    first `required` tensors cannot be None.
+
+    An op that writes tensors in place returns nothing, and takes them as a list of their own. In
+    `call` they follow the other tensors.
     """
 
     def __init__(
@@ -46,15 +50,27 @@ class Operation:
         tensor_names: Sequence[str],
         options_type: type,
         translate: Callable[[Function, Any], None],
+        required: int = 3,
+        target_names: Sequence[str] = (),
     ) -> None:
         self.name = name
-        self.tensor_names = tensor_names
+        self.tensor_names = (*tensor_names, *target_names)
+        self.required = required
+        self.first_target = len(tensor_names)
         self.options_type = options_type
         self.translate = translate
         self.launches: dict[Hashable, Launch] = {}
 
         fields = typing.get_type_hints(options_type).items()
         parameters = ", ".join(f"{_SCHEMA_TYPES[hint]} {field}" for field, hint in fields)
+        if target_names:
+            self.op = torch.library.custom_op(
+                f"fp8attn::{name}",
+                self._write,
+                mutates_args=["targets"],
+                schema=f"(Tensor?[] tensors, Tensor(a!)[] targets, {parameters}) -> ()",
+            )
+            return
         self.op = torch.library.custom_op(
             f"fp8attn::{name}",
             lambda tensors, *options: self._run(tensors, _hashable(options)),
@@ -67,13 +83,20 @@ class Operation:
         if not is_traced(tensors[0]):
             return self._run(tensors, options)
         self._named(tensors)
+        if targets := [x for x in tensors[self.first_target :] if x is not None]:
+            self.op(list(tensors[: self.first_target]), targets, *options)
+            return targets
         results: list[torch.Tensor] = self.op(list(tensors), *options)
         return results
+
+    def _write(self, tensors: Tensors, targets: Tensors, *options: Any) -> None:
+        absent = [None] * (len(self.tensor_names) - len(tensors) - len(targets))
+        self._run([*tensors, *targets, *absent], _hashable(options))
 
     def _named(self, tensors: Tensors) -> dict[str, torch.Tensor]:
         named = {}
         for index, (name, x) in enumerate(zip(self.tensor_names, tensors, strict=True)):
-            if x is None and index >= 3:
+            if x is None and index >= self.required:
                 continue
             if not isinstance(x, torch.Tensor) or x.layout != torch.strided or x.is_nested:
                 raise ArgumentError(f"{name} must be a dense torch.Tensor, but is {type(x)}")

@@ -17,10 +17,6 @@ using namespace fp8attn;
 using attn::kPackedKeys;
 using attn::Role;
 
-/// Keeps the factor of the logits positive when scales underflow, so that it
-/// turns a masked score into minus infinity rather than NaN.
-constexpr double kSmallestFactor = 0x1p-100;
-
 //===----------------------------------------------------------------------===//
 // On the host
 //===----------------------------------------------------------------------===//
@@ -30,8 +26,14 @@ void fp8attn::requireClauseSizes(Host &host, attn::AttentionOpInterface op) {
   Values query = host.getSizes(op.getQuery()), key = host.getSizes(op.getKey());
   Value batches = query[attn::Batch], heads = query[attn::Heads];
   Value keyHeads = key[attn::Heads], keyCount = key[attn::Sequence];
+  auto fused = dyn_cast<attn::FusedOp>(op.getOperation());
+  Value table = fused ? fused.getPageTable() : nullptr;
   host.requireSizes(op.getKey(), "the key",
-                    {batches, keyHeads, keyCount, query[attn::Channels]});
+                    {table ? key[attn::Batch] : batches, keyHeads, keyCount,
+                     query[attn::Channels]});
+  if (table)
+    host.requireSizes(table, "the page table",
+                      {batches, host.getSizes(table).back()});
   host.require(b.bitAnd(b.less(0, keyHeads),
                         b.equal(b.rem(heads, b.max(keyHeads, 1)), 0)),
                "the query's {0} heads are not a multiple of the key's {1}",
@@ -206,8 +208,7 @@ ScaleBuffer Attention::getScales(Role role) const {
   return {host, operand.scale, operand.blocks};
 }
 
-/// A negative scale would turn a row's maximum into its minimum.
-static Value poisonNegative(TileBuilder &b, Value scales) {
+Value fp8attn::poisonNegative(TileBuilder &b, Value scales) {
   return b.select(b.less(scales, 0), NAN, scales);
 }
 

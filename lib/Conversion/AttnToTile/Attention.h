@@ -37,6 +37,13 @@ struct QueryTerms {
   mlir::Value offset;
 };
 
+/// Keeps the factor of the logits positive when scales underflow, so that it
+/// turns a masked score into minus infinity rather than NaN.
+constexpr double kSmallestFactor = 0x1p-100;
+
+/// A negative scale would turn a row's maximum into its minimum.
+mlir::Value poisonNegative(TileBuilder &b, mlir::Value scales);
+
 /// Checks K's sizes against Q's, and those of the operands of the clauses.
 void requireClauseSizes(Host &host, attn::AttentionOpInterface op);
 /// The query heads that share a head of K and V, as an index.

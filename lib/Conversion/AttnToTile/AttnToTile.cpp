@@ -2,8 +2,11 @@
 
 #include "Attention.h"
 #include "BlackwellForward.h"
+#include "Decode.h"
+#include "DecodePlan.h"
 #include "HopperForward.h"
 #include "Rebase.h"
+#include "RowKernels.h"
 #include "Stages.h"
 #include "TileProgram.h"
 
@@ -68,14 +71,15 @@ static LogicalResult checkSignature(func::FuncOp function) {
   return success();
 }
 
-static LogicalResult checkChannels(Operation *op, Value tensor) {
+static LogicalResult checkChannels(Operation *op, Value tensor,
+                                   int64_t most = kMaxChannels) {
   int64_t channels =
       cast<ShapedType>(tensor.getType()).getDimSize(attn::Channels);
-  if (channels < 1 || channels > kMaxChannels || channels % kChannelRun)
+  if (channels < 1 || channels > most || channels % kChannelRun)
     return emitError(op->getLoc())
            << op->getName()
            << " needs a static head size that is a multiple of " << kChannelRun
-           << ", up to " << kMaxChannels << ", got " << tensor.getType();
+           << ", up to " << most << ", got " << tensor.getType();
   return success();
 }
 
@@ -103,7 +107,34 @@ static LogicalResult checkUnswizzle(attn::UnswizzleScalesOp op) {
   return success();
 }
 
+/// The kernel for paged caches takes wider queries, also to quantize them.
+static bool isRunByDecode(Operation *op) {
+  return llvm::any_of(op->getUsers(), [&](Operation *user) {
+    auto fused = dyn_cast<attn::FusedOp>(user);
+    return fused && fused.getPageTable() &&
+           llvm::is_contained(getDecodeQuantizer(fused), op);
+  });
+}
+
+/// A split has no kernel: the attention that uses it chooses the parts.
+static LogicalResult checkSplit(attn::SplitKeysOp op) {
+  if (llvm::any_of(op->getUsers(), llvm::IsaPred<attn::FusedOp>))
+    return success();
+  return emitError(op.getLoc())
+         << "attn.split_keys must give the parts of an attn.fused";
+}
+
 static LogicalResult checkOp(Operation *op) {
+  if (auto split = dyn_cast<attn::SplitKeysOp>(op))
+    return checkSplit(split);
+  if (isa<attn::AppendOp, attn::MergeOp>(op))
+    return checkChannels(op, op->getResult(0), DecodePlan::kMaxKeyChannels);
+  if (auto fused = dyn_cast<attn::FusedOp>(op); fused && fused.getPageTable())
+    return failure(failed(checkChannels(op, fused.getQuery(),
+                                        DecodePlan::kMaxKeyChannels)) ||
+                   failed(checkChannels(op, fused.getOutput(),
+                                        DecodePlan::kMaxValueChannels)) ||
+                   failed(checkDecode(fused)));
   if (auto swizzle = dyn_cast<attn::SwizzleScalesOp>(op))
     return checkSwizzle(swizzle);
   if (auto unswizzle = dyn_cast<attn::UnswizzleScalesOp>(op))
@@ -113,7 +144,7 @@ static LogicalResult checkOp(Operation *op) {
            << "attn.sdpa has no kernel: it must fuse first, and --attn-fuse "
               "says why it does not";
   if (isTileOp(op))
-    return checkChannels(op, op->getOperand(0));
+    return isRunByDecode(op) ? success() : checkChannels(op, op->getOperand(0));
   if (auto fused = dyn_cast<attn::FusedOp>(op))
     return success(succeeded(checkChannels(op, fused.getQuery())) &&
                    succeeded(checkChannels(op, fused.getOutput())));
@@ -179,6 +210,28 @@ static void checkValueSizes(Host &host, attn::FusedOp op) {
   host.requireSizes(pack.getInput(), "the value", sizes);
 }
 
+/// A cache is read as it is.
+static SmallVector<attn::FusedOp> getDenseAttentions(Block &body) {
+  return llvm::filter_to_vector(
+      body.getOps<attn::FusedOp>(),
+      [](attn::FusedOp op) { return !op.getPageTable(); });
+}
+
+static void launchOthers(Host &host, ArrayRef<Operation *> ops) {
+  SmallVector<attn::AppendOp> appends;
+  for (Operation *op : ops) {
+    host.builder().setLoc(op->getLoc());
+    if (auto append = dyn_cast<attn::AppendOp>(op))
+      appends.push_back(append);
+    else if (auto merge = dyn_cast<attn::MergeOp>(op))
+      launchMerge(host, merge);
+    else
+      launchDecode(host, cast<attn::FusedOp>(op));
+  }
+  if (!appends.empty())
+    launchAppends(host, appends);
+}
+
 namespace {
 struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
   using Base::Base;
@@ -209,13 +262,13 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
       op.setDiscardableAttrs(ArrayRef<NamedAttribute>());
     }
 
-    for (attn::FusedOp op : llvm::to_vector(body.getOps<attn::FusedOp>())) {
+    for (attn::FusedOp op : getDenseAttentions(body)) {
       if (!chip->transposesFP8)
         packValue(rewriter, op);
       if (!chip->scalesBlocks && failed(rebaseMXOperands(rewriter, op)))
         return failure();
     }
-    for (attn::FusedOp op : body.getOps<attn::FusedOp>())
+    for (attn::FusedOp op : getDenseAttentions(body))
       alignRows(rewriter, op);
     for (attn::ComputeScaleOp op : body.getOps<attn::ComputeScaleOp>())
       separateAmax(rewriter, op);
@@ -237,7 +290,10 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
           return failure();
         continue;
       }
-      if (auto fused = dyn_cast<attn::FusedOp>(op)) {
+      if (auto fused = dyn_cast<attn::FusedOp>(op);
+          fused && fused.getPageTable()) {
+        inferDecodeSizes(host, fused);
+      } else if (fused) {
         checkValueSizes(host, fused);
         Attention::inferSizes(host, fused);
         if (getRaisedFlags(fused))
@@ -250,6 +306,13 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
         inferSwizzleSizes(host, swizzle);
       } else if (auto unswizzle = dyn_cast<attn::UnswizzleScalesOp>(op)) {
         inferSwizzleSizes(host, unswizzle);
+      } else if (auto split = dyn_cast<attn::SplitKeysOp>(op)) {
+        host.setSizes(split, {host.getSizes(split.getLengths()).front(),
+                              host.builder().index(2)});
+      } else if (auto merge = dyn_cast<attn::MergeOp>(op)) {
+        inferRowSizes(host, merge);
+      } else if (auto append = dyn_cast<attn::AppendOp>(op)) {
+        inferRowSizes(host, append);
       } else {
         inferSizes(host, &op);
       }
@@ -269,6 +332,7 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
           launchBlackwellForward(host, op);
         else
           launchHopperForward(host, op, quantizer, {target, promote});
+      launchOthers(host, stage.others);
     }
     host.finish();
     return success();

@@ -5,16 +5,22 @@ add_fp8attn_library(FP8AttnAttnToTile
   BlackwellForward.cpp
   BlackwellPlan.cpp
   BlockScales.cpp
+  Decode.cpp
+  DecodeOperands.cpp
+  DecodePlan.cpp
   DenseMask.cpp
   HopperForward.cpp
   HopperPlan.cpp
   Host.cpp
   KeyMean.cpp
+  KeyParts.cpp
+  Mailbox.cpp
   MaxLogit.cpp
   Outline.cpp
   QuantizeKernel.cpp
   Rebase.cpp
   RescaledSoftmax.cpp
+  RowKernels.cpp
   Scales.cpp
   ScoreFunction.cpp
   Sequences.cpp

@@ -2,6 +2,7 @@
 
 #include "Stages.h"
 
+#include "Decode.h"
 #include "HopperPlan.h"
 #include "Rebase.h"
 #include "TileProgram.h"
@@ -90,6 +91,8 @@ static void foldQuantizer(Job &job, Value data, attn::FusedOp op) {
 /// The ops that quantize Q, if the attention kernel can run them itself; that
 /// saves writing Q to memory and reading it back. Otherwise none.
 static Job getFoldableQuantizer(attn::FusedOp op, const Target &target) {
+  if (op.getPageTable())
+    return getDecodeQuantizer(op);
   Job job;
   if (!target.hasTensorMemory && !getGuard(op) &&
       HopperPlan::canQuantizeQueries(op))
@@ -104,8 +107,12 @@ Stages::Stages(Block &body, const Target &target) {
     folded.insert_range(quantizers[op] = getFoldableQuantizer(op, target));
 
   for (Operation &op : body) {
-    if (auto fused = dyn_cast<attn::FusedOp>(op))
+    if (auto fused = dyn_cast<attn::FusedOp>(op);
+        fused && !fused.getPageTable())
       placeAttention(fused, quantizers[fused]);
+    else if (isa<attn::AppendOp, attn::FusedOp, attn::MergeOp>(op))
+      place(&op, storeInputs(&op, quantizers.lookup(&op)))
+          .others.push_back(&op);
     else if (auto swizzle = dyn_cast<attn::SwizzleScalesOp>(op))
       place(swizzle, stageOf.at(swizzle.getScale().getDefiningOp()));
     else if (!isTileOp(&op))
@@ -162,7 +169,7 @@ void Stages::placeTileOp(Operation *op) {
   (job == jobs.end() ? jobs.emplace_back() : *job).push_back(op);
 }
 
-void Stages::placeAttention(attn::FusedOp op, const Job &quantizer) {
+unsigned Stages::storeInputs(Operation *op, const Job &quantizer) {
   Values inputs = op->getOperands();
   for (Operation *step : quantizer)
     llvm::append_range(inputs, step->getOperands());
@@ -174,6 +181,11 @@ void Stages::placeAttention(attn::FusedOp op, const Job &quantizer) {
   unsigned stage = getFirstStage(op);
   for (Value input : inputs)
     stage = std::max(stage, getStageAfter(input));
+  return stage;
+}
+
+void Stages::placeAttention(attn::FusedOp op, const Job &quantizer) {
+  unsigned stage = storeInputs(op, quantizer);
   place(op, stage).attentions.emplace_back(op, quantizer);
   if (Attribute flags = getRaisedFlags(op))
     flagsSettled[flags] = stage + 1;
@@ -185,5 +197,6 @@ void Stages::placeAttention(attn::FusedOp op, const Job &quantizer) {
 bool Stages::needsBuffer(Value result) const {
   if (result.getDefiningOp<attn::UnswizzleScalesOp>())
     return false;
-  return stored.contains(result) || result.getDefiningOp<attn::FusedOp>();
+  return stored.contains(result) ||
+         isa<attn::FusedOp, attn::MergeOp>(result.getDefiningOp());
 }

@@ -15,6 +15,8 @@ struct Stage {
   llvm::SmallVector<Job> jobs;
   /// Each with the quantizer of Q that it runs itself.
   llvm::SmallVector<std::pair<attn::FusedOp, Job>> attentions;
+  /// Merges, appends and paged attentions.
+  llvm::SmallVector<mlir::Operation *> others;
 };
 
 /// Puts each op in the earliest stage that its operands allow. A tile op joins
@@ -35,6 +37,8 @@ private:
   Stage &place(mlir::Operation *op, unsigned stage);
   void storeFor(mlir::Value operand, mlir::Operation *user);
   void placeTileOp(mlir::Operation *op);
+  /// Returns the first stage in which `op` can run, with its quantizer.
+  unsigned storeInputs(mlir::Operation *op, const Job &quantizer);
   void placeAttention(attn::FusedOp op, const Job &quantizer);
 
   llvm::SmallVector<Stage> stages;

@@ -13,12 +13,13 @@ from typing import Any
 import torch
 
 import fp8attn
-from fp8attn.bench import accuracy, features, grid, inputs, measure, overheads
+from fp8attn.bench import accuracy, decode, features, grid, inputs, measure, overheads
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
     "grid": grid.run,
     "quantizer": overheads.quantizer,
     "features": features.run,
+    "decode": decode.run,
     "gate": accuracy.gate,
     "auto": accuracy.auto,
     "host": overheads.host,

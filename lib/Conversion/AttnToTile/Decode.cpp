@@ -1,0 +1,513 @@
+//===- Decode.cpp - The schedule of attn.fused on a paged cache -----------===//
+//
+// One warp finds the block's keys and loads their pages. A warpgroup, the
+// scorer, takes 64 rows of queries through Q K^T and the softmax. The others,
+// the summers, compute the transposed output V^T P^T: FP8 products cannot
+// transpose, but a left operand can be transposed on its way into registers.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Decode.h"
+
+#include "Attention.h"
+#include "KeyParts.h"
+#include "Mailbox.h"
+#include "TileProgram.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace fp8attn;
+
+using attn::Role;
+using tile::kMmaRows;
+using tile::SlotType;
+
+/// The rows of a slot of weights. After a part's last tile, one more slot has
+/// the factor of the output as its weight.
+enum WeightRow : int64_t { Weight, Shrink };
+
+/// Moves the two channels that a thread loads to its two rows of a product.
+constexpr int64_t kChannelBits[] = {3, 0, 1, 2};
+
+namespace {
+class Decode {
+public:
+  Decode(Host &host, attn::FusedOp op)
+      : host(host), op(op), plan(op), parts(host, op, plan) {}
+
+  void launch();
+
+private:
+  RankedTensorType getAccumulator(TileBuilder &b, int64_t columns) const;
+  /// Builds a loop over a part's key tiles; `body` gets each one's first key.
+  Values forEachTile(TileBuilder &b, const KeyPart &part, ValueRange initial,
+                     function_ref<Values(Value, ValueRange)> body) const;
+  /// Builds `body(entry, output, lse)` for the tensors that a part goes to.
+  void forResults(TileBuilder &b, const KeyPart &part,
+                  function_ref<void(Value, Value, Value)> body);
+  Value loadHeadScale(TileBuilder &b, Role role, Value head);
+
+  Value getTensorMap(Value cache, tile::RingType ring);
+  void loadPart(TileBuilder &b, const KeyPart &part, ValueRange maps);
+
+  RankedTensorType getQueryTile(TileBuilder &b);
+  void clearQueries(TileBuilder &b);
+  void prepareQueries(TileBuilder &b, const Sequence &sequence, Value row);
+  Softmax scoreTile(TileBuilder &b, const Band &band, Value factor, Value key,
+                    Value isFirst, Softmax softmax);
+  void finishScores(TileBuilder &b, const KeyPart &part,
+                    const Softmax &softmax);
+  void scorePart(TileBuilder &b, const KeyPart &part);
+
+  Value loadValues(TileBuilder &b, const KeyPart &part, Value key, Value slot,
+                   Value channel);
+  Values sumTile(TileBuilder &b, const KeyPart &part, Value key, Value channel,
+                 Values totals);
+  void sumPart(TileBuilder &b, const KeyPart &part, Value channel);
+
+  Host &host;
+  attn::FusedOp op;
+  DecodePlan plan;
+  KeyParts parts;
+  Value keyRing, valueRing, codeRing, weightRing, queries, factors;
+};
+} // namespace
+
+static Value acquire(TileBuilder &b, Value ring) {
+  return tile::AcquireOp::create(b, ring).getResult(0);
+}
+
+/// Stores a value for each query row along a row of a slot.
+static void storeColumn(TileBuilder &b, Value column, Value slot, int64_t row,
+                        Value first) {
+  tile::StoreOp::create(b, tile::TransposeOp::create(b, column), slot,
+                        ValueRange{b.i32(row), first}, /*rows=*/nullptr);
+}
+
+/// Loads from a row of a slot one value for each column of `tile`.
+static Value loadRow(TileBuilder &b, RankedTensorType tile, Value slot,
+                     int64_t row) {
+  return tile::LoadOp::create(
+      b,
+      tile::getReducedType(tile, {1, tile.getDimSize(1)}).clone(b.getF32Type()),
+      slot, ValueRange{b.i32(row), b.i32(0)}, /*rows=*/nullptr);
+}
+
+/// Both operands of the second product have their keys in this order, in which
+/// a thread holds four neighbours.
+static Value packKeys(TileBuilder &b, Value tile) {
+  return b.permute(tile, 1,
+                   invertPermutationVector(
+                       llvm::to_vector_of<int64_t>(attn::kPackedKeyBits)));
+}
+
+RankedTensorType Decode::getAccumulator(TileBuilder &b, int64_t columns) const {
+  return RankedTensorType::get(
+      {kMmaRows, columns}, b.getF32Type(),
+      tile::LayoutAttr::getAccumulator(b.getContext()));
+}
+
+Values Decode::forEachTile(TileBuilder &b, const KeyPart &part,
+                           ValueRange initial,
+                           function_ref<Values(Value, ValueRange)> body) const {
+  return b.buildFor(b.bitAnd(part.begin, -plan.keys), part.end,
+                    b.i32(plan.keys), initial, body);
+}
+
+void Decode::forResults(TileBuilder &b, const KeyPart &part,
+                        function_ref<void(Value, Value, Value)> body) {
+  if (!op.getParts())
+    return body(part.batch, op.getOutput(), op.getLse());
+  auto merge = cast<attn::MergeOp>(*op.getOutput().user_begin());
+  b.buildIf(
+      part.isWhole(b),
+      [&] {
+        body(part.batch, merge.getOutput(), merge.getLse());
+        return Values();
+      },
+      [&] {
+        body(part.getEntry(b), op.getOutput(), op.getLse());
+        return Values();
+      });
+}
+
+Value Decode::loadHeadScale(TileBuilder &b, Role role, Value head) {
+  attn::ScaledTensor cache = op.getScaledOperand(role);
+  return ScaleBuffer(host, cache.scale, cache.blocks)
+      .loadRows(b, b.i32(0), head, b.i32(0));
+}
+
+void Decode::launch() {
+  std::optional<Mailbox> mailbox;
+  auto declare = [&](TileBuilder &b) {
+    auto addRing = [&](tile::RingType type) {
+      return tile::RingOp::create(b, type, nullptr, nullptr, nullptr);
+    };
+    keyRing = addRing(plan.keyRing);
+    valueRing = plan.valuesAreKeys ? keyRing : addRing(plan.valueRing);
+    codeRing = addRing(plan.codeRing);
+    weightRing = addRing(plan.weightRing);
+    queries = tile::ScratchOp::create(b, plan.queries, nullptr);
+    factors = tile::ScratchOp::create(b, plan.weightRing.getSlot(), nullptr);
+    mailbox.emplace(b, /*depth=*/4);
+  };
+  auto buildRoles = [&](TileBuilder &b) {
+    Values maps = {getTensorMap(op.getKey(), plan.keyRing)};
+    if (!plan.valuesAreKeys)
+      maps.push_back(getTensorMap(op.getValue(), plan.valueRing));
+    auto roles = tile::RolesOp::create(
+        b, {1, tile::kWarpsPerGroup, plan.groups * tile::kWarpsPerGroup},
+        {plan.loaderRegisters, plan.scorerRegisters, plan.summerRegisters},
+        /*rolesCount=*/3);
+    OpBuilder::InsertionGuard guard(b);
+    auto enter = [&](unsigned role) {
+      Region &region = roles.getRoles()[role];
+      return b.createBlock(&region, {}, b.getI32Type(), b.getLoc())
+          ->getArgument(0);
+    };
+    auto forEachPart = [&](function_ref<void(const KeyPart &)> body) {
+      mailbox->forEach(b, KeyPart().flatten().size(),
+                       [&](ValueRange x) { body(KeyPart::from(x)); });
+    };
+
+    enter(0);
+    parts.forEach(b, [&](const KeyPart &part) {
+      mailbox->send(b, part.flatten());
+      loadPart(b, part, maps);
+    });
+    mailbox->close(b);
+
+    enter(1);
+    clearQueries(b);
+    forEachPart([&](const KeyPart &part) { scorePart(b, part); });
+
+    Value group = enter(2);
+    Value channel =
+        plan.groups > 1 ? b.mul(group, plan.pieces * kMmaRows) : b.i32(0);
+    forEachPart([&](const KeyPart &part) { sumPart(b, part, channel); });
+  };
+  host.launch("decode", op.getLoc(), parts.getNumBlocks(),
+              (2 + plan.groups) * tile::kGroupSize, buildRoles, declare);
+}
+
+//===----------------------------------------------------------------------===//
+// The loader
+//===----------------------------------------------------------------------===//
+
+Value Decode::getTensorMap(Value cache, tile::RingType ring) {
+  return host.builder().getTensorMap(host.getRows(cache, Host::kRowAlignment),
+                                     ring.getSlot(), plan.boxKeys);
+}
+
+/// Each thread looks up the page of one box, a round before its copy.
+void Decode::loadPart(TileBuilder &b, const KeyPart &part, ValueRange maps) {
+  int64_t pageSize = op.getKey().getType().getDimSize(attn::Sequence);
+  int64_t roundKeys = tile::kWarpSize * plan.boxKeys;
+  auto getBoxes = [&](Value key) {
+    return b.add(key, b.mul(b.iota(getLaneRow(b), 1), plan.boxKeys));
+  };
+  auto findPages = [&](Value key) {
+    Value keys = b.min(getBoxes(key), b.sub(part.end, 1));
+    return b.gather(host.getBuffer(op.getPageTable()),
+                    {part.batch, b.div(keys, pageSize)});
+  };
+  Value head = parts.getRows(b).keyHead;
+  auto loadRound = [&](Value start, ValueRange found) {
+    // A box outside the cache arrives as zeros, and reads no memory.
+    Value boxes = getBoxes(start);
+    Value isNeeded = b.bitAnd(b.less(part.begin, b.add(boxes, plan.boxKeys)),
+                              b.less(boxes, part.end));
+    Value pages = b.select(isNeeded, found[0], -1);
+    Value end = b.add(start, roundKeys), next = findPages(end);
+    auto loadTile = [&](Value key, ValueRange) {
+      Value firstBox = b.div(b.sub(key, start), plan.boxKeys);
+      Values indices;
+      for (int64_t box : llvm::seq(plan.keys / plan.boxKeys)) {
+        Value token = pageSize == plan.boxKeys
+                          ? b.i32(0)
+                          : b.rem(b.add(key, box * plan.boxKeys), pageSize);
+        indices.append({tile::ExtractOp::create(b, pages, b.add(firstBox, box)),
+                        head, token, b.i32(0)});
+      }
+      for (auto [map, ring] : llvm::zip(maps, Values{keyRing, valueRing}))
+        tile::CopyOp::create(b, map, indices, ring);
+      return Values();
+    };
+    b.buildFor(start, b.min(end, part.end), b.i32(plan.keys), {}, loadTile);
+    return Values{next};
+  };
+  b.buildIf(b.less(0, part.end), [&] {
+    Value first = b.bitAnd(part.begin, -plan.keys);
+    b.buildFor(first, part.end, b.i32(roundKeys), findPages(first), loadRound);
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// The scorer
+//===----------------------------------------------------------------------===//
+
+static Value getQuerySource(attn::FusedOp op) {
+  Job quantizer = getDecodeQuantizer(op);
+  return quantizer.empty() ? op.getQuery() : quantizer.front()->getOperand(0);
+}
+
+/// As many whole rows of Q as fit in a few registers.
+RankedTensorType Decode::getQueryTile(TileBuilder &b) {
+  constexpr int64_t kMostBits = 40 * 32 * tile::kGroupSize, kLeastRows = 16;
+  Type element = getElementTypeOrSelf(getQuerySource(op));
+  int64_t columns = llvm::alignTo(plan.depth, kMmaRows);
+  int64_t rows = llvm::bit_floor<uint64_t>(
+      kMostBits / (columns * element.getIntOrFloatBitWidth()));
+  return RankedTensorType::get(
+      {std::max(std::min(rows, plan.rows), kLeastRows), columns}, element,
+      b.getAttr<tile::LayoutAttr>(ArrayRef<int64_t>{0, 0, 0, 1, 2, 4, 8},
+                                  ArrayRef<int64_t>{8, 16, 32, 0, 0, 0, 0}));
+}
+
+/// Garbage in the rows that are never used could send their warps down the
+/// softmax's slow path.
+void Decode::clearQueries(TileBuilder &b) {
+  RankedTensorType type = getQueryTile(b);
+  int64_t step = type.getDimSize(0);
+  Value zeros = b.constant(type.clone(plan.queries.getElementType()), 0);
+  Value ones = b.constant(
+      tile::getReducedType(type, {step, 1}).clone(b.getF32Type()), 1);
+  for (int64_t row = std::max(step, plan.rows); row < kMmaRows; row += step) {
+    tile::StoreOp::create(b, zeros, queries, ValueRange{b.i32(row), b.i32(0)},
+                          /*rows=*/nullptr);
+    storeColumn(b, ones, factors, 0, b.i32(row));
+  }
+}
+
+/// Writes some rows of Q in FP8 to shared memory, and the factors of their
+/// scores.
+void Decode::prepareQueries(TileBuilder &b, const Sequence &sequence,
+                            Value row) {
+  QueryRows block = parts.getRows(b);
+  RankedTensorType type = getQueryTile(b);
+  Value rows = b.add(b.add(block.first, row), b.iota(type, 0));
+  auto [heads, tokens] = block.locate(b, rows);
+  Value isUsed = b.less(tokens, sequence.length);
+  tokens = b.min(tokens, b.sub(sequence.extent, 1));
+  Value data =
+      tile::GatherOp::create(b, type, getChannelRuns(host, getQuerySource(op)),
+                             ValueRange{sequence.batch, heads, tokens});
+  Value keyScale = loadHeadScale(b, Role::Key, block.keyHead);
+
+  Job quantizer = getDecodeQuantizer(op);
+  attn::BlocksAttr blocks = op.getQueryBlocks();
+  Value scales;
+  if (auto own = op.getQueryScale().getDefiningOp<attn::ComputeScaleOp>();
+      llvm::is_contained(quantizer, own)) {
+    scales = buildScale(b, buildAmax(b, data, blocks), own.getFp8Type(),
+                        own.getRounding());
+    data = tile::AnchorOp::create(b, data);
+  } else {
+    scales = ScaleBuffer(host, op.getQueryScale(), blocks)
+                 .loadRows(b, sequence.batch, heads, tokens);
+  }
+  for (int64_t column = 0; column < type.getDimSize(1); column += kMmaRows) {
+    Value piece = b.slice(data, column, kMmaRows);
+    if (!quantizer.empty())
+      piece = buildQuantize(b, cast<attn::QuantizeOp>(quantizer.back()), piece,
+                            scales);
+    tile::StoreOp::create(b, b.select(isUsed, piece, 0), queries,
+                          ValueRange{row, b.i32(column)}, /*rows=*/nullptr);
+  }
+  Value factor = b.mul(b.mul(poisonNegative(b, scales), op.getSoftmaxScale()),
+                       poisonNegative(b, keyScale));
+  storeColumn(b, b.select(isUsed, factor, 1), factors, 0, row);
+}
+
+Softmax Decode::scoreTile(TileBuilder &b, const Band &band, Value factor,
+                          Value key, Value isFirst, Softmax softmax) {
+  RankedTensorType type = getAccumulator(b, plan.keys);
+  Value zero = b.i32(0), keys = acquire(b, keyRing);
+  Value scores = tile::WaitOp::create(
+      b, tile::MmaOp::create(b, b.getType<tile::PendingType>(type), queries,
+                             zero, keys, zero, /*init=*/nullptr,
+                             /*column=*/nullptr, plan.depth));
+  tile::ReleaseOp::create(b, keys);
+
+  Value row = parts.getRows(b).first;
+  Logits logits = {scores, factor};
+  if (!op.getScore().empty())
+    logits = ScoreFunction(b, host, op, {{}, nullptr, row}, key, type)
+                 .apply(b, band, logits);
+  logits = {band.mask(b, logits.scores, row, key),
+            b.max(logits.factor, kSmallestFactor)};
+  Value shrink = b.constant(softmax.reference.getType(), 1);
+  Probabilities p =
+      softmax.encode(b, logits, isFirst, op.getExponential(), &shrink);
+
+  Value codes = p.getCodes(b);
+  Value codeSlot = tile::ReserveOp::create(b, codeRing);
+  Value weightSlot = tile::ReserveOp::create(b, weightRing);
+  tile::StoreOp::create(b, packKeys(b, codes), codeSlot, ValueRange{zero, zero},
+                        /*rows=*/nullptr);
+  storeColumn(b, p.weight, weightSlot, Weight, zero);
+  storeColumn(b, shrink, weightSlot, Shrink, zero);
+  tile::PublishOp::create(b, weightSlot);
+  tile::PublishOp::create(b, codeSlot);
+
+  // A thread's share of a row cannot overflow f16.
+  Value sums = b.reduce(vector::CombiningKind::ADD,
+                        b.convert(codes, b.getF16Type()), {kMmaRows, 1});
+  softmax.sum = b.fma(sums, p.weight, softmax.sum);
+  return softmax;
+}
+
+void Decode::finishScores(TileBuilder &b, const KeyPart &part,
+                          const Softmax &softmax) {
+  QueryRows block = parts.getRows(b);
+  Sequence sequence = parts.getQueries(b, part.batch);
+  auto [heads, tokens] = block.locate(
+      b, b.add(block.first, b.iota(getTileType(softmax.reference), 0)));
+  Value sink;
+  if (op.getSinks())
+    sink = b.select(part.isFirst(b),
+                    b.gather(host.getBuffer(op.getSinks()), heads), -INFINITY);
+  auto [factor, lse] = softmax.finish(b, sink);
+
+  Value isUsed = b.less(tokens, sequence.length);
+  Value scale = loadHeadScale(b, Role::Value, block.keyHead);
+  factor = b.select(b.bitAnd(isUsed, b.negate(b.equal(factor, 0))),
+                    b.mul(factor, scale), 0);
+  Value slot = tile::ReserveOp::create(b, weightRing);
+  storeColumn(b, factor, slot, Weight, b.i32(0));
+  tile::PublishOp::create(b, slot);
+
+  lse = b.select(isUsed, lse, -INFINITY);
+  forResults(b, part, [&](Value entry, Value, Value tensor) {
+    if (tensor)
+      b.scatter(lse, b.less(tokens, sequence.extent), host.getBuffer(tensor),
+                {entry, heads, tokens});
+  });
+}
+
+void Decode::scorePart(TileBuilder &b, const KeyPart &part) {
+  Sequence sequence = parts.getQueries(b, part.batch);
+  tile::SyncOp::create(b);
+  b.buildFor(b.i32(0), b.i32(plan.rows), b.i32(getQueryTile(b).getDimSize(0)),
+             {}, [&](Value row, ValueRange) {
+               prepareQueries(b, sequence, row);
+               return Values();
+             });
+  tile::SyncOp::create(b);
+
+  RankedTensorType scores = getAccumulator(b, plan.keys);
+  Softmax softmax = Softmax::getEmpty(b, scores, {}, /*tracksMaximum=*/false);
+  RankedTensorType row =
+      tile::TransposeOp::create(b, softmax.reference).getType();
+  Value factor = tile::TransposeOp::create(b, loadRow(b, row, factors, 0));
+  Band band = parts.getBand(b, part.batch);
+  softmax = softmax.with(forEachTile(
+      b, part, softmax.flatten(), [&](Value key, ValueRange carried) {
+        return scoreTile(b, band, factor, key, b.atMost(key, part.begin),
+                         softmax.with(carried))
+            .flatten();
+      }));
+  finishScores(b, part, softmax);
+}
+
+//===----------------------------------------------------------------------===//
+// The summers
+//===----------------------------------------------------------------------===//
+
+/// One piece of V^T as a left operand. Outside the part's keys the cache may
+/// hold NaN, which a probability of zero would not cancel.
+Value Decode::loadValues(TileBuilder &b, const KeyPart &part, Value key,
+                         Value slot, Value channel) {
+  Value values =
+      tile::LoadTransposedOp::create(b, slot, b.i32(0), channel, plan.keys);
+  RankedTensorType type = getTileType(values);
+  auto clearEdges = [&] {
+    Type fp8 = type.getElementType(), i8 = b.getI8Type();
+    Value keys = b.add(key, b.iota(type, 1));
+    Value isKept = b.bitAnd(b.atMost(part.begin, keys), b.less(keys, part.end));
+    // The anchor keeps the mask in whole words.
+    Value mask = tile::AnchorOp::create(
+        b, b.bitcast(b.select(isKept, b.constant(i8, -1), 0), fp8));
+    return Values{
+        b.bitcast(b.bitAnd(b.bitcast(values, i8), b.bitcast(mask, i8)), fp8)};
+  };
+  Value hasEdge =
+      b.bitOr(b.less(key, part.begin), b.less(part.end, b.add(key, plan.keys)));
+  Value kept =
+      b.buildIf(hasEdge, clearEdges, [&] { return Values{values}; })[0];
+  return packKeys(b, b.permute(kept, 0, kChannelBits));
+}
+
+Values Decode::sumTile(TileBuilder &b, const KeyPart &part, Value key,
+                       Value channel, Values totals) {
+  RankedTensorType type = getAccumulator(b, plan.rows);
+  auto slots =
+      tile::AcquireOp::create(b, ValueRange{valueRing, codeRing, weightRing});
+  Value values = slots.getResult(0), codes = slots.getResult(1),
+        weights = slots.getResult(2);
+  Value hasMoved = tile::AnyOp::create(
+      b, b.less(loadRow(b, getLaneRow(b, llvm::divideCeil(plan.rows, 32)),
+                        weights, Shrink),
+                1));
+  auto shrinkTotals = [&] {
+    Value shrink = loadRow(b, type, weights, Shrink);
+    return llvm::map_to_vector(
+        totals, [&](Value total) { return b.mul(total, shrink); });
+  };
+  totals = b.buildIf(hasMoved, shrinkTotals, [&] { return totals; });
+  Value weight = loadRow(b, type, weights, Weight);
+  tile::ReleaseOp::create(b, weights);
+
+  for (auto [piece, total] : llvm::enumerate(totals)) {
+    Value left =
+        loadValues(b, part, key, values, b.add(channel, piece * kMmaRows));
+    if (piece + 1 == totals.size())
+      tile::ReleaseOp::create(b, values);
+    Value product = tile::WaitOp::create(
+        b,
+        tile::MmaOp::create(b, b.getType<tile::PendingType>(type), left,
+                            /*lhsRow=*/nullptr, codes, b.i32(0),
+                            /*init=*/nullptr, /*column=*/nullptr, plan.keys));
+    if (piece + 1 == totals.size())
+      tile::ReleaseOp::create(b, codes);
+    // The accumulator truncates, so the totals are true f32.
+    total = tile::AnchorOp::create(b, b.fma(product, weight, total));
+  }
+  return totals;
+}
+
+void Decode::sumPart(TileBuilder &b, const KeyPart &part, Value channel) {
+  RankedTensorType type = getAccumulator(b, plan.rows);
+  Values totals = forEachTile(b, part, Values(plan.pieces, b.constant(type, 0)),
+                              [&](Value key, ValueRange totals) {
+                                return sumTile(b, part, key, channel, totals);
+                              });
+  Value slot = acquire(b, weightRing);
+  Value factor = loadRow(b, type, slot, Weight);
+  tile::ReleaseOp::create(b, slot);
+  for (Value &total : totals) {
+    total = b.mul(total, factor);
+    // A row of padding has summed V, which may be NaN.
+    if (op.getQueryLengths())
+      total = b.select(b.equal(factor, 0), 0, total);
+    total = tile::TransposeOp::create(
+        b, b.permute(total, 0, invertPermutationVector(kChannelBits)));
+  }
+  Value output = tile::ConcatOp::create(b, totals);
+
+  forResults(b, part, [&](Value entry, Value tensor, Value) {
+    QueryRows block = parts.getRows(b);
+    auto [heads, tokens] =
+        block.locate(b, b.add(block.first, b.iota(getTileType(output), 0)));
+    Value memref = getChannelRuns(host, tensor);
+    tile::ScatterOp::create(b, b.convert(output, getElementTypeOrSelf(tensor)),
+                            b.less(tokens, b.getSize(memref, attn::Sequence)),
+                            memref, ValueRange{entry, heads, tokens, channel},
+                            /*maximum=*/false);
+  });
+}
+
+void fp8attn::launchDecode(Host &host, attn::FusedOp op) {
+  Decode(host, op).launch();
+}

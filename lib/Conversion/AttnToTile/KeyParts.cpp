@@ -1,0 +1,229 @@
+//===- KeyParts.cpp - Which block takes which keys of a cache -------------===//
+
+#include "KeyParts.h"
+
+using namespace mlir;
+using namespace fp8attn;
+
+using tile::kMmaRows;
+
+/// Starting and finishing a part takes about as long as this many key tiles.
+constexpr int64_t kOverheadTiles = 1;
+/// A smaller stretch would cost more to merge than it saves.
+constexpr int64_t kLeastKeys = 128;
+/// A batch-invariant sequence has a part for every so many keys, up to a limit
+/// that bounds the workspace.
+constexpr int64_t kInvariantKeys = 2048, kInvariantParts = 16;
+/// Sums of a few positions must fit in an i32.
+constexpr int64_t kMaxPosition = int64_t(1) << 29;
+
+RankedTensorType fp8attn::getLaneRow(TileBuilder &b, int64_t repeats) {
+  return RankedTensorType::get(
+      {1, repeats * tile::kWarpSize}, b.getI32Type(),
+      b.getAttr<tile::LayoutAttr>(ArrayRef<int64_t>{0, 0, 0, 0, 0},
+                                  ArrayRef<int64_t>{1, 2, 4, 8, 16}));
+}
+
+std::pair<Value, Value> QueryRows::locate(TileBuilder &b, Value rows) const {
+  Value tokens = b.div(rows, rowsPerToken);
+  return {b.add(b.mul(b.sub(keyHead, tokens), rowsPerToken), rows), tokens};
+}
+
+//===----------------------------------------------------------------------===//
+// On the host
+//===----------------------------------------------------------------------===//
+
+/// The sizes of K if it were dense, as long as the table allows.
+static Values getKeySizes(Host &host, attn::FusedOp op) {
+  Values sizes = host.getSizes(op.getKey());
+  Values table = host.getSizes(op.getPageTable());
+  sizes[attn::Batch] = table[0];
+  sizes[attn::Sequence] = host.builder().mul(sizes[attn::Sequence], table[1]);
+  return sizes;
+}
+
+/// Equal sequences need no cut that their number does not force, if the teams
+/// divide that number or are a multiple of it. That is worth an eighth of them.
+static Value countTeams(TileBuilder &b, Value batches, Value teamSize) {
+  Value most =
+      b.max(b.div(tile::MultiprocessorCountOp::create(b), teamSize), 1);
+  Value even =
+      b.select(b.atMost(batches, most), b.mul(b.div(most, batches), batches),
+               b.ceilDiv(batches, b.ceilDiv(batches, most)));
+  return b.select(b.atMost(b.mul(most, 7), b.mul(even, 8)), even, most);
+}
+
+KeyParts::KeyParts(Host &host, attn::FusedOp op, const DecodePlan &plan)
+    : op(op), plan(plan),
+      queries(host, op.getQuery(), op.getQueryLengths(), nullptr),
+      keys(host, getKeySizes(host, op), op.getKeyLengths(), nullptr),
+      spans(host.getBuffer(op.getParts())) {
+  TileBuilder &b = host.builder();
+  Values query = host.getSizes(op.getQuery()), key = getKeySizes(host, op);
+  Value heads = b.max(key[attn::Heads], 1),
+        count = b.max(query[attn::Batch], 1);
+  Value group = b.div(query[attn::Heads], heads);
+  Value rows = b.mul(group, query[attn::Sequence]);
+  host.require(b.atMost(rows, Sequences::kMaxTokens),
+               "a KV head has {0} queries; the limit is " +
+                   Twine(Sequences::kMaxTokens),
+               rows);
+  Value size = b.mul(heads, b.ceilDiv(rows, kMmaRows));
+  Value teamCount = countTeams(b, count, b.max(size, 1));
+  numBlocks = b.mul(b.mul(teamCount, size), b.min(query[attn::Batch], 1));
+
+  Value longest = b.mul(
+      count, b.add(b.div(key[attn::Sequence], plan.keys), 1 + kOverheadTiles));
+  host.require(b.atMost(longest, kMaxPosition),
+               "the page table has room for {0} key tiles; the limit is " +
+                   Twine(kMaxPosition),
+               longest);
+
+  Value parts = b.index(1);
+  if (op.getParts() && op.getBatchInvariant()) {
+    parts = b.clamp(b.ceilDiv(key[attn::Sequence], kInvariantKeys), 1,
+                    kInvariantParts);
+    numEntries = b.select(b.equal(parts, 1), 0, b.mul(count, parts));
+  } else {
+    numEntries = b.mul(b.sub(teamCount, 1), 2);
+  }
+
+  Type i32 = b.getI32Type();
+  batches = b.convert(query[attn::Batch], i32);
+  teams = b.convert(teamCount, i32);
+  steps = b.convert(b.clamp(b.div(kMaxPosition, longest), 1, teamCount), i32);
+  rowsPerToken = b.convert(b.max(group, 1), i32);
+  mostParts = b.convert(parts, i32);
+  keyHeads = Divisor(host, heads);
+  teamSize = Divisor(host, size);
+}
+
+//===----------------------------------------------------------------------===//
+// In the kernel
+//===----------------------------------------------------------------------===//
+
+/// Under a causal mask the last rows cost the most, so they start first.
+QueryRows KeyParts::getRows(TileBuilder &b) const {
+  Value member = teamSize.divide(b, b.getBlockId()).second;
+  auto [tile, head] =
+      keyHeads.divide(b, b.sub(b.sub(teamSize.get(), 1), member));
+  return {head, b.mul(tile, kMmaRows), rowsPerToken};
+}
+
+Sequence KeyParts::getQueries(TileBuilder &b, Value batch) const {
+  return queries.getPartner(b, {batch});
+}
+
+Band KeyParts::getBand(TileBuilder &b, Value batch) const {
+  return {b, op.getBandAttr(), getQueries(b, batch),
+          keys.getPartner(b, {batch}), rowsPerToken};
+}
+
+std::pair<Value, Value> KeyParts::getTiles(TileBuilder &b, Value batch) const {
+  auto [begin, end] =
+      getBand(b, batch).getTiles(b, b.i32(0), Sequences::kMaxTokens, plan.keys);
+  return {begin, b.max(b.sub(end, begin), 1)};
+}
+
+Value KeyParts::sumCosts(TileBuilder &b, Value begin, Value end) const {
+  RankedTensorType type = getLaneRow(b, /*repeats=*/4);
+  Values sums = b.buildFor(
+      begin, end, b.i32(type.getDimSize(1)), b.constant(type, 0),
+      [&](Value first, ValueRange soFar) {
+        Value batch = b.add(first, b.iota(type, 1));
+        Value tiles = getTiles(b, b.min(batch, b.sub(end, 1))).second;
+        return Values{
+            b.add(soFar[0], b.select(b.less(batch, end),
+                                     b.add(tiles, kOverheadTiles), 0))};
+      });
+  Value sum = b.reduce(vector::CombiningKind::ADD, sums[0], {1, 1});
+  return b.mul(tile::ExtractOp::create(b, sum, b.i32(0)), steps);
+}
+
+Values KeyParts::find(TileBuilder &b, Value position) const {
+  Values found = b.buildWhile(
+      {b.i32(0), b.i32(0), batches},
+      [&](ValueRange x) { return b.less(b.add(x[0], 1), x[2]); },
+      [&](ValueRange x) {
+        Value low = x[0], start = x[1], high = x[2];
+        Value middle = b.div(b.add(low, high), 2);
+        Value next = b.add(start, sumCosts(b, low, middle));
+        Value isBefore = b.less(position, next);
+        return Values{b.select(isBefore, low, middle),
+                      b.select(isBefore, start, next),
+                      b.select(isBefore, middle, high)};
+      });
+  found.pop_back();
+  return found;
+}
+
+Value KeyParts::visit(TileBuilder &b, Value batch, Value start,
+                      const Stretch &stretch,
+                      function_ref<void(const KeyPart &)> body) const {
+  auto [firstTile, tiles] = getTiles(b, batch);
+  Value length = b.mul(tiles, steps);
+  // The sequence is cut at every `grain` from `origin`.
+  Value origin = start, grain = length, firstEntry = b.mul(batch, mostParts);
+  if (spans && op.getBatchInvariant()) {
+    grain = b.mul(
+        b.max(b.ceilDiv(tiles, kInvariantParts), kInvariantKeys / plan.keys),
+        steps);
+  } else if (spans) {
+    Value team = b.div(start, grain = stretch.length);
+    origin = b.mul(team, grain);
+    firstEntry = b.mul(team, 2);
+  }
+  Value end = b.add(start, length);
+  auto countCutsBefore = [&](Value position) {
+    return b.ceilDiv(b.max(b.sub(position, origin), 0), grain);
+  };
+  Value count = countCutsBefore(end);
+
+  auto visitPart = [&, firstTile = firstTile](Value index, ValueRange) {
+    auto getCut = [&](Value index) {
+      Value cut = b.clamp(b.add(origin, b.mul(index, grain)), start, end);
+      return b.mul(b.add(firstTile, b.div(b.sub(cut, start), steps)),
+                   plan.keys);
+    };
+    auto [first, last] =
+        getBand(b, batch).getKeys(b, getRows(b).first, kMmaRows);
+    first = b.max(first, getCut(index));
+    last = b.min(last, getCut(b.add(index, 1)));
+    Value hasKeys = b.less(first, last), isFirst = b.equal(index, 0);
+    Value tag = b.add(b.mul(b.add(firstEntry, index), 2),
+                      b.convert(isFirst, b.getI32Type()));
+    if (spans) {
+      Value side = b.iota(getLaneRow(b), 1);
+      Value leads = b.equal(teamSize.divide(b, b.getBlockId()).second, 0);
+      b.scatter(b.add(firstEntry, b.mul(side, count)),
+                b.bitAnd(b.bitAnd(leads, isFirst), b.less(side, 2)), spans,
+                {batch, side});
+    }
+    body({batch, b.select(hasKeys, first, 0), b.select(hasKeys, last, 0),
+          b.select(b.equal(count, 1), -1, tag)});
+    return Values();
+  };
+  b.buildFor(countCutsBefore(stretch.begin),
+             countCutsBefore(b.min(b.add(stretch.begin, stretch.length), end)),
+             b.i32(1), {}, visitPart);
+  return b.add(end, b.mul(steps, kOverheadTiles));
+}
+
+void KeyParts::forEach(TileBuilder &b,
+                       function_ref<void(const KeyPart &)> body) const {
+  Stretch stretch;
+  stretch.length = b.max(b.ceilDiv(sumCosts(b, b.i32(0), batches), teams),
+                         b.mul(steps, kLeastKeys / plan.keys));
+  stretch.begin =
+      b.mul(teamSize.divide(b, b.getBlockId()).first, stretch.length);
+  b.buildWhile(
+      find(b, stretch.begin),
+      [&](ValueRange x) {
+        return b.bitAnd(b.less(x[0], batches),
+                        b.less(x[1], b.add(stretch.begin, stretch.length)));
+      },
+      [&](ValueRange x) {
+        Value next = visit(b, x[0], x[1], stretch, body);
+        return Values{b.add(x[0], 1), next};
+      });
+}
