@@ -96,10 +96,11 @@ def product(
     swizzle: gl.constexpr,
     shape: gl.constexpr,
     scales: gl.constexpr,
+    pieces: gl.constexpr,
 ):
     """c += a @ b.T, over a depth of 128."""
     dtype: gl.constexpr = c.dtype.element_ty
-    layout: gl.constexpr = bw.TensorMemoryLayout((m, n), 32 // dtype.primitive_bitwidth)
+    layout: gl.constexpr = bw.TensorMemoryLayout((m, n // pieces), 32 // dtype.primitive_bitwidth)
     total = to_tensor_memory(c, m, n, layout, shape)
     lhs = get_operand(a, m, 128, left, swizzle)
     rhs = get_operand(b, n, 128, right, swizzle).permute((1, 0))
@@ -133,6 +134,8 @@ class Case:
     # Of the accumulator's store and load.
     shape: str = "32x32b"
     scales: str | None = None
+    # With 64 rows, the second piece of the accumulator takes the other half of the lanes.
+    pieces: int = 1
     types: tuple = ("fp8e4nv", "fp8e4nv", "fp32")
 
     def compile(self):
@@ -176,6 +179,10 @@ CASES = {
     "A in tensor memory": (Case(left="32x32b"), r"kind::f8f6f4 \[[^]]*\], \["),
     "64 rows": (Case(m=64), "ld.sync.aligned.16x32bx2"),
     "64 rows as WGMMA": (Case(m=64, left="16x128b", shape="16x256b"), "st.sync.aligned.16x128b"),
+    "64 rows, both halves": (
+        Case(m=64, n=64, shape="16x256b", pieces=2),
+        r"mma\S* \[ %r\d+ \+ 1048576",
+    ),
     "64 rows, f16 sums": (Case(m=64, shape="16x128b", types=F16_SUMS), r"16x128b.x\d+.pack::16b"),
     "stored scales": (replace(SCALED, n=256, scales="stored"), "kind::mxf8f6f4.block_scale"),
     "copied scales": (replace(SCALED, right="MN-major"), "tcgen05.cp.*warpx4"),

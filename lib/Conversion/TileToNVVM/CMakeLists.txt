@@ -6,6 +6,7 @@ add_fp8attn_library(FP8AttnTileToNVVM
   NVVMBuilder.cpp
   Roles.cpp
   SharedMemory.cpp
+  Signals.cpp
   TensorMemory.cpp
   TileToNVVM.cpp
   Wgmma.cpp

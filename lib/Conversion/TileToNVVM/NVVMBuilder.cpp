@@ -91,6 +91,19 @@ Value NVVMBuilder::getSlotBarriers(Value slot) {
   return LLVM::ExtractValueOp::create(*this, slot, ArrayRef<int64_t>{1});
 }
 
+Value NVVMBuilder::makeCounter(int64_t words) {
+  Value counter;
+  {
+    // LLVM only promotes the entry block's variables to registers.
+    InsertionGuard guard(*this);
+    setInsertionPointToStart(getInsertionBlock());
+    counter = LLVM::AllocaOp::create(*this, getType<LLVM::LLVMPointerType>(),
+                                     getI32Type(), constant(words));
+  }
+  LLVM::StoreOp::create(*this, constant(0), counter);
+  return counter;
+}
+
 void NVVMBuilder::buildIf(Value condition, function_ref<void()> body) {
   auto ifOp = scf::IfOp::create(*this, condition, /*withElseRegion=*/false);
   InsertionGuard guard(*this);
@@ -101,6 +114,26 @@ void NVVMBuilder::buildIf(Value condition, function_ref<void()> body) {
 void NVVMBuilder::buildElected(function_ref<void()> body) {
   buildIf(NVVM::ElectSyncOp::create(*this, getI1Type(), /*membermask=*/nullptr),
           body);
+}
+
+void NVVMBuilder::waitForPhases(ValueRange barriers, ValueRange phases) {
+  scf::WhileOp::create(
+      *this, TypeRange(), ValueRange(),
+      [&](OpBuilder &nested, Location loc, ValueRange) {
+        ImplicitLocOpBuilder b(loc, nested);
+        Value done = arith::ConstantIntOp::create(b, 1, 1);
+        for (auto [barrier, phase] : llvm::zip_equal(barriers, phases))
+          done = b.createOrFold<arith::AndIOp>(
+              NVVM::MBarrierTryWaitOp::create(b, b.getI1Type(), barrier, phase,
+                                              /*ticks=*/nullptr),
+              done);
+        Value again = arith::XOrIOp::create(
+            b, done, arith::ConstantIntOp::create(b, 1, 1));
+        scf::ConditionOp::create(b, again, ValueRange());
+      },
+      [](OpBuilder &nested, Location loc, ValueRange) {
+        scf::YieldOp::create(nested, loc);
+      });
 }
 
 void NVVMBuilder::fenceAsyncProxy() {

@@ -52,9 +52,14 @@ public:
   mlir::Value getSlotData(mlir::Value slot);
   mlir::Value getSlotBarriers(mlir::Value slot);
 
+  /// A thread-private variable of `words` i32, the first of which starts at 0.
+  mlir::Value makeCounter(int64_t words);
+
   void buildIf(mlir::Value condition, llvm::function_ref<void()> body);
   /// Builds `body` for one thread of the warp.
   void buildElected(llvm::function_ref<void()> body);
+  /// Waits until each mbarrier has completed the phase of that parity.
+  void waitForPhases(mlir::ValueRange barriers, mlir::ValueRange phases);
   /// Makes this thread's writes to shared memory visible to TMA and WGMMA.
   void fenceAsyncProxy();
 };
@@ -72,6 +77,8 @@ mlir::Value getTensorMemory(NVVMBuilder &b, mlir::Operation *op,
 void populateSharedMemoryPatterns(const mlir::TypeConverter &converter,
                                   const mlir::LLVMTypeConverter &llvmConverter,
                                   mlir::RewritePatternSet &patterns);
+void populateSignalPatterns(const mlir::TypeConverter &converter,
+                            mlir::RewritePatternSet &patterns);
 void populateTensorMemoryPatterns(const mlir::TypeConverter &converter,
                                   mlir::RewritePatternSet &patterns);
 void populateLaunchOrderPatterns(const mlir::LLVMTypeConverter &converter,

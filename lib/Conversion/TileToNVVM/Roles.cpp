@@ -10,26 +10,44 @@ using namespace fp8attn::tile;
 using Predicate = arith::CmpIPredicate;
 
 /// Barrier 0 belongs to the whole block, and each warpgroup has the next.
-static void lowerSync(RewriterBase &rewriter, SyncOp op, Value group,
+static void lowerSync(RewriterBase &rewriter, Operation *op, Value group,
                       int32_t firstGroup) {
   rewriter.setInsertionPoint(op);
   NVVMBuilder b(op, rewriter);
-  b.fenceAsyncProxy();
+  bool ordersTensorMemory = isa<TensorSyncOp>(op);
+  if (ordersTensorMemory)
+    NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::BEFORE_THREAD_SYNC);
+  else
+    b.fenceAsyncProxy();
   if (getRoleWarps(op) == 1)
     NVVM::SyncWarpOp::create(b, b.constant(-1));
   else
     NVVM::BarrierOp::create(b, Type(),
                             b.apply<arith::AddIOp>(group, firstGroup + 1),
                             b.constant(kGroupSize), nullptr, nullptr);
+  if (ordersTensorMemory)
+    NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::AFTER_THREAD_SYNC);
   rewriter.eraseOp(op);
+}
+
+static void leaveToFirstWarp(RewriterBase &rewriter, Operation *op) {
+  rewriter.setInsertionPoint(op);
+  NVVMBuilder b(op, rewriter);
+  Value warp = b.apply<arith::RemUIOp>(b.getWarpId(), kWarpsPerGroup);
+  b.buildIf(b.compare(Predicate::eq, warp, 0), [&] {
+    rewriter.moveOpBefore(op, b.getInsertionBlock(), b.getInsertionPoint());
+  });
 }
 
 void fp8attn::tile::lowerRoles(RewriterBase &rewriter, RolesOp op) {
   int32_t totalGroups = 0, totalRegisters = 0;
   for (unsigned role : llvm::seq(op.getNumRegions())) {
     Region &region = op.getRoles()[role];
-    region.walk([&](SyncOp sync) {
-      lowerSync(rewriter, sync, region.getArgument(0), totalGroups);
+    region.walk([&](Operation *step) {
+      if (isa<SyncOp, TensorSyncOp>(step))
+        lowerSync(rewriter, step, region.getArgument(0), totalGroups);
+      else if (isa<TensorMmaOp, CommitOp>(step) && op.getWarps()[role] > 1)
+        leaveToFirstWarp(rewriter, step);
     });
     totalGroups += op.getNumGroups(role);
     totalRegisters += op.getNumGroups(role) * op.getRegisters()[role];

@@ -2,7 +2,7 @@
 //
 // An address holds a lane in its high half and a column of 32 bits in its low
 // half. A warp reaches the quarter of the lanes that its place in its warpgroup
-// gives; a slot of 64 rows uses the first 16 lanes of each quarter.
+// gives; a slot of 64 rows uses one half of each quarter.
 //
 //===----------------------------------------------------------------------===//
 
@@ -80,20 +80,22 @@ public:
   Transfer(NVVMBuilder &b, SlotType type, Value slot, Value column,
            ShapedType share)
       : words(share.getNumElements() * type.getElementBytes() / kColumnBytes),
-        order(llvm::to_vector(llvm::seq(words))) {
+        order(llvm::to_vector(llvm::seq(words))),
+        packs(type.getElementType().isF16()), columnsPerWord(packs ? 2 : 1) {
     if (type.getRows() != kTensorLanes) {
       bool isWide = type.getElementType().isF32();
       shape = isWide ? Tcgen05LdStShape::SHAPE_16X256B
                      : Tcgen05LdStShape::SHAPE_16X128B;
       order = interleaveRows(words, isWide ? 2 : 1);
-      columnsPerWord = 2;
+      columnsPerWord *= 2;
     }
     Value lane = b.apply<arith::MulIOp>(
         b.apply<arith::RemUIOp>(b.getWarpId(), kWarpsPerGroup),
         kWarpSize << kLaneShift);
-    address = b.advance(
-        b.advance(b.getSlotData(slot), lane),
-        b.apply<arith::DivUIOp>(column, kColumnBytes / type.getElementBytes()));
+    address =
+        b.advance(b.advance(b.getSlotData(slot), lane),
+                  b.apply<arith::DivUIOp>(column, type.getColumns() /
+                                                      type.getTensorColumns()));
   }
 
   /// Calls `body` with each instruction's address, first word and word count.
@@ -112,9 +114,11 @@ public:
   /// The row-major index of each word that the instructions move.
   SmallVector<int64_t> order;
   Tcgen05LdStShape shape = Tcgen05LdStShape::SHAPE_32X32B;
+  /// A word holds the f16 values of two columns.
+  bool packs;
 
 private:
-  int64_t columnsPerWord = 1;
+  int64_t columnsPerWord;
   Value address;
 };
 
@@ -131,7 +135,7 @@ struct LowerTensorLoad : OpConversionPattern<TensorLoadOp> {
     transfer.forEach(b, [&](Value address, int64_t, int64_t count) {
       Type type = b.getI32Type();
       Value loaded = NVVM::Tcgen05LdOp::create(
-          b, count == 1 ? type : VectorType::get(count, type), /*pack=*/false,
+          b, count == 1 ? type : VectorType::get(count, type), transfer.packs,
           transfer.shape, address, /*offset=*/nullptr);
       words.append(count == 1 ? SmallVector<Value>{loaded} : b.split(loaded));
     });
@@ -159,12 +163,30 @@ struct LowerTensorStore : OpConversionPattern<TensorStoreOp> {
         b.split(b.regroup(op.getTile(), b.getI32Type())), transfer.order);
     transfer.forEach(b, [&](Value address, int64_t first, int64_t count) {
       NVVM::Tcgen05StOp::create(
-          b, /*unpack=*/false, transfer.shape, address,
+          b, transfer.packs, transfer.shape, address,
           count == 1 ? words[first]
                      : b.join(ArrayRef(words).slice(first, count)),
           /*offset=*/nullptr);
     });
+    if (op.getAwaited())
+      NVVM::Tcgen05WaitOp::create(b, NVVM::Tcgen05WaitKind::STORE);
     rewriter.eraseOp(op);
+    return success();
+  }
+};
+
+struct LowerTensorView : OpConversionPattern<TensorViewOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(TensorViewOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    NVVMBuilder b(op, rewriter);
+    Value lane =
+        b.apply<arith::MulIOp>(op.getHalf(), kWarpSize / 2 << kLaneShift);
+    Value data = b.advance(b.advance(b.getSlotData(adaptor.getSource()), lane),
+                           op.getColumn());
+    rewriter.replaceOp(op, b.makeSlot(data, /*barriers=*/nullptr));
     return success();
   }
 };
@@ -179,14 +201,15 @@ static uint32_t describeProduct(TensorMmaOp op, uint32_t step) {
   auto getFormat = [](SlotType slot) -> uint32_t {
     return isa<Float8E5M2Type>(slot.getElementType());
   };
-  uint32_t rows = op.getAccumulator().getType().getRows();
+  SlotType accumulator = op.getAccumulator().getType();
+  uint32_t rows = accumulator.getRows();
   uint32_t bits = getFormat(op.getLhs().getType()) << 7 |
                   getFormat(op.getRhs().getType()) << 10 |
                   uint32_t(op.getTransposed()) << 16 | op.getWidth() / 8 << 17 |
                   rows / 16 << 24;
   constexpr uint32_t kF32Accumulator = 1 << 4, kE8M0Scales = 1 << 23;
   if (!op.getLhsScales())
-    return bits | kF32Accumulator;
+    return accumulator.getElementType().isF32() ? bits | kF32Accumulator : bits;
   // Each operand's scale is this byte of its word.
   uint32_t byte = step % CopyScalesOp::kBlocks;
   return bits | kE8M0Scales | byte << 4 | byte << 29;
@@ -216,12 +239,13 @@ struct LowerTensorMma : OpConversionPattern<TensorMmaOp> {
         lhs.push_back(
             getColumn(adaptor.getLhs(), step * kMmaDepthBytes / kColumnBytes));
     else
-      lhs = describe({lhsType, adaptor.getLhs(), op.getLhsRow()});
+      lhs = describe(
+          {lhsType, adaptor.getLhs(), op.getLhsRow(), op.getFirstSummed()});
     SmallVector<Value> rhs =
-        op.getTransposed()
-            ? describe({rhsType, adaptor.getRhs(), b.constant(0),
-                        op.getRhsStart(), /*isTransposed=*/true})
-            : describe({rhsType, adaptor.getRhs(), op.getRhsStart()});
+        op.getTransposed() ? describe({rhsType, adaptor.getRhs(), b.constant(0),
+                                       op.getRhsStart(), /*isTransposed=*/true})
+                           : describe({rhsType, adaptor.getRhs(),
+                                       op.getRhsStart(), op.getFirstSummed()});
     Value accumulator = getColumn(adaptor.getAccumulator(), op.getColumn());
 
     b.buildElected([&] {
@@ -280,7 +304,7 @@ struct LowerCopyScales : OpConversionPattern<CopyScalesOp> {
 
 void fp8attn::tile::populateTensorMemoryPatterns(const TypeConverter &converter,
                                                  RewritePatternSet &patterns) {
-  patterns
-      .add<LowerCopyScales, LowerTensorLoad, LowerTensorMma, LowerTensorStore>(
-          converter, patterns.getContext());
+  patterns.add<LowerCopyScales, LowerTensorLoad, LowerTensorMma,
+               LowerTensorStore, LowerTensorView>(converter,
+                                                  patterns.getContext());
 }

@@ -62,6 +62,8 @@ static LogicalResult lowerTileOps(gpu::GPUModuleOp module,
   converter.addConversion(
       [&](RingType) { return LLVM::LLVMPointerType::get(context); });
   converter.addConversion(
+      [&](SignalType) { return LLVM::LLVMPointerType::get(context); });
+  converter.addConversion(
       [&](TensorMapType) { return LLVM::LLVMPointerType::get(context); });
 
   ConversionTarget target(*context);
@@ -77,6 +79,7 @@ static LogicalResult lowerTileOps(gpu::GPUModuleOp module,
   scf::populateSCFStructuralTypeConversionsAndLegality(converter, patterns,
                                                        target);
   populateSharedMemoryPatterns(converter, llvmConverter, patterns);
+  populateSignalPatterns(converter, patterns);
   populateTensorMemoryPatterns(converter, patterns);
   populateWgmmaPatterns(converter, patterns);
   populateArithmeticPatterns(target, patterns);
@@ -110,6 +113,8 @@ static bool usesTensorMemory(Operation *op) {
     return ring.getType().getSlot().getInTensorMemory();
   if (auto scratch = dyn_cast<ScratchOp>(op))
     return scratch.getType().getInTensorMemory();
+  if (isa<SignalOp, TensorSyncOp>(op))
+    return true;
   if (auto publish = dyn_cast<PublishOp>(op))
     return publish.getAfterProducts();
   auto release = dyn_cast<ReleaseOp>(op);
@@ -125,7 +130,8 @@ static LogicalResult checkTarget(gpu::GPUModuleOp module,
                                << StringRef(target.name) << " lacks";
     if (isa<MmaOp>(op) && target.hasTensorMemory)
       return op->emitOpError()
-             << "needs WGMMA, which " << StringRef(target.name) << " lacks";
+             << "needs WGMMA, which " << StringRef(target.name)
+             << " lacks; run --tile-use-tensor-memory first";
     return WalkResult::advance();
   });
   return failure(result.wasInterrupted());
@@ -139,7 +145,9 @@ static LogicalResult checkPrepared(gpu::GPUModuleOp module) {
           "has a register tile; run --tile-distribute first");
     auto ring = dyn_cast<RingOp>(op);
     auto scratch = dyn_cast<ScratchOp>(op);
-    if ((ring &&
+    auto signal = dyn_cast<SignalOp>(op);
+    if ((signal && !signal.getBarriers()) ||
+        (ring &&
          !(ring.getOffset() && ring.getBarriers() && ring.getReaders())) ||
         (scratch && !scratch.getOffset()) ||
         (usesTensorMemory(op) &&

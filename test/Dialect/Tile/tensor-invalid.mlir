@@ -155,7 +155,7 @@ gpu.module @kernels {
     %d = tile.scratch : !d
     tile.roles warps [1] registers [64] {
     ^bb0(%group: i32):
-      // expected-error @+1 {{gives up to 256 columns of f32 in steps of 16, not 24}}
+      // expected-error @+1 {{gives up to 256 columns of f32 or f16 in steps of 16, not 24}}
       tile.tensor_mma %m[%i], %m[%i] into %d[0] plus %p width 24 depth 64 : !m, !m, !d
     }
     gpu.return
@@ -242,9 +242,9 @@ gpu.module @kernels {
   gpu.func @f(%i: i32, %p: i1) kernel {
     %m = tile.scratch : !m
     %d = tile.scratch : !d
-    tile.roles warps [4] registers [64] {
+    tile.roles warps [2] registers [64] {
     ^bb0(%group: i32):
-      // expected-error @+1 {{needs a role of one warp, got 4}}
+      // expected-error @+1 {{needs a role of whole warpgroups, got 2 warps}}
       tile.tensor_mma %m[%i], %m[%i] into %d[0] plus %p width 64 depth 64 : !m, !m, !d
     }
     gpu.return
@@ -266,4 +266,61 @@ gpu.module @kernels {
     }
     gpu.return
   }
+}
+
+// -----
+
+!m = !tile.slot<128x64xf8E4M3FN>
+!d = !tile.slot<128x64xf32, tensor>
+func.func @f(%m: !m, %d: !d, %i: i32, %p: i1) {
+  // expected-error @+1 {{with scales or a transposed operand sums from column 0}}
+  tile.tensor_mma %m[%i], transposed %m[%i] into %d[0] plus %p width 64 from %i depth 32 : !m, !m, !d
+  return
+}
+
+// -----
+
+!d = !tile.slot<128x64xf32, tensor>
+func.func @f(%d: !d, %i: i32) {
+  // expected-error @+1 {{views 64 rows inside a half of 128, got '!tile.slot<64x72xf16, tensor>' at half 0, column 0}}
+  %view = tile.tensor_view %d[%i, %i] : !d -> !tile.slot<64x72xf16, tensor>
+  return
+}
+
+// -----
+
+gpu.module @kernels {
+  gpu.func @f(%p: i1) kernel {
+    // expected-error @+1 {{can only be committed to and awaited, but is used by arith.select}}
+    %signal = tile.signal
+    %either = arith.select %p, %signal, %signal : !tile.signal
+    gpu.return
+  }
+}
+
+// -----
+
+func.func @f(%signal: !tile.signal) {
+  // expected-error @+1 {{needs a signal straight from tile.signal}}
+  tile.commit %signal
+  return
+}
+
+// -----
+
+gpu.module @kernels {
+  gpu.func @f() kernel {
+    %signal = tile.signal
+    // expected-error @+1 {{needs a role of whole warpgroups, got 0 warps}}
+    tile.await %signal
+    gpu.return
+  }
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{needs a role of whole warpgroups, got 0 warps}}
+  tile.tensor_sync
+  return
 }

@@ -15,10 +15,10 @@ static LogicalResult verifyAccess(Operation *op, ShapedType tile, SlotType slot,
 
   MLIRContext *context = op->getContext();
   Type element = slot.getElementType();
-  LayoutAttr layout = slot.getRows() == kTensorLanes
-                          ? LayoutAttr::getRowPerThread(context)
-                      : element.isF32() ? LayoutAttr::getAccumulator(context)
-                                        : LayoutAttr::getLeftOperand(context);
+  LayoutAttr layout =
+      slot.getRows() == kTensorLanes ? LayoutAttr::getRowPerThread(context)
+      : slot.getElementBytes() > 1   ? LayoutAttr::getAccumulator(context)
+                                     : LayoutAttr::getLeftOperand(context);
   bool isShare = isa<VectorType>(tile);
   int64_t columns =
       tile.getNumElements() * (isShare ? kGroupSize : 1) / slot.getRows();
@@ -53,6 +53,13 @@ static LogicalResult verifyOneWarp(Operation *op) {
   return success();
 }
 
+static LogicalResult verifyWarpgroups(Operation *op) {
+  if (int32_t warps = getRoleWarps(op); !warps || warps % kWarpsPerGroup)
+    return op->emitOpError()
+           << "needs a role of whole warpgroups, got " << warps << " warps";
+  return success();
+}
+
 /// Checks that `slot` has `rows` rows from `row` and `columns` columns from
 /// `column`.
 static LogicalResult verifyInside(Operation *op, SlotType slot, int64_t row,
@@ -77,11 +84,13 @@ static LogicalResult verifyScales(TensorMmaOp op) {
     return scales && scales.getType().getRowBytes() >= columns;
   };
   if (op.getAccumulator().getType().getRows() != kTensorLanes ||
+      !op.getAccumulator().getType().getElementType().isF32() ||
       op.getWidth() > kTensorLanes || !fits(op.getLhsScales()) ||
       !fits(op.getRhsScales()))
-    return op.emitOpError() << "with scales needs 128 rows, a width of at most "
-                               "128, and "
-                            << columns << " columns of scales for each operand";
+    return op.emitOpError()
+           << "with scales needs 128 rows of f32, a width of at most "
+              "128, and "
+           << columns << " columns of scales for each operand";
   return success();
 }
 
@@ -95,15 +104,19 @@ LogicalResult TensorMmaOp::verify() {
       return emitOpError() << "sums FP8 values in steps of 32, got " << depth
                            << " of " << slot;
   int64_t step = rows == kTensorLanes || getTransposed() ? 16 : 8;
-  if (!accumulator.getElementType().isF32() || !width || width > 256 ||
-      width % step || getColumn() % step)
-    return emitOpError() << "gives up to 256 columns of f32 in steps of "
+  if (!isa<Float16Type, Float32Type>(accumulator.getElementType()) || !width ||
+      width > 256 || width % step || getColumn() % step)
+    return emitOpError() << "gives up to 256 columns of f32 or f16 in steps of "
                          << step << ", not " << width << " from " << getColumn()
                          << " of " << accumulator;
   if (lhs.getInTensorMemory() &&
       (lhs.getRows() != rows || !isZeroInteger(getLhsRow())))
     return emitOpError() << "needs the accumulator's " << rows
                          << " rows, from row 0, in " << lhs;
+
+  if (getFirstSummed() && (getTransposed() || getLhsScales()))
+    return emitOpError(
+        "with scales or a transposed operand sums from column 0");
 
   int64_t lhsRow = getConstantIntValue(getLhsRow()).value_or(0);
   int64_t start = getConstantIntValue(getRhsStart()).value_or(0);
@@ -118,7 +131,8 @@ LogicalResult TensorMmaOp::verify() {
       succeeded(getTransposed()
                     ? verifyInside(*this, rhs, 0, depth, start, width)
                     : verifyInside(*this, rhs, start, width, 0, depth)) &&
-      succeeded(verifyScales(*this)) && succeeded(verifyOneWarp(*this)));
+      succeeded(verifyScales(*this)) &&
+      (getRoleWarps(*this) == 1 || succeeded(verifyWarpgroups(*this))));
 }
 
 LogicalResult CopyScalesOp::verify() {
@@ -136,3 +150,40 @@ LogicalResult CopyScalesOp::verify() {
                              kLineBytes)) &&
       succeeded(verifyOneWarp(*this)));
 }
+
+LogicalResult TensorViewOp::verify() {
+  SlotType source = getSource().getType(), result = getType();
+  int64_t half = getConstantIntValue(getHalf()).value_or(0);
+  int64_t column = getConstantIntValue(getColumn()).value_or(0);
+  if (source.getRows() != kTensorLanes || result.getRows() != kMmaRows ||
+      half < 0 || half > 1 || column < 0 ||
+      column + result.getTensorColumns() > source.getTensorColumns())
+    return emitOpError() << "views 64 rows inside a half of 128, got " << result
+                         << " at half " << half << ", column " << column
+                         << " of " << source;
+  return success();
+}
+
+LogicalResult SignalOp::verify() {
+  for (Operation *user : getSignal().getUsers())
+    if (!isa<CommitOp, AwaitOp>(user))
+      return emitOpError() << "can only be committed to and awaited, but is "
+                              "used by "
+                           << user->getName();
+  return success();
+}
+
+/// The declaration has the signal's address.
+static LogicalResult verifySignalUser(Operation *op, Value signal) {
+  if (!signal.getDefiningOp<SignalOp>())
+    return op->emitOpError("needs a signal straight from tile.signal");
+  return verifyWarpgroups(op);
+}
+
+LogicalResult CommitOp::verify() {
+  return verifySignalUser(*this, getSignal());
+}
+
+LogicalResult AwaitOp::verify() { return verifySignalUser(*this, getSignal()); }
+
+LogicalResult TensorSyncOp::verify() { return verifyWarpgroups(*this); }

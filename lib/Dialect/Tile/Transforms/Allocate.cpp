@@ -70,6 +70,9 @@ static Memory allocate(gpu::GPUFuncOp kernel) {
     if (int32_t writers = countWarps<ReserveOp>(ring))
       ring.setWriters(writers);
   }
+  for (SignalOp signal : kernel.getOps<SignalOp>())
+    signal.setBarriers(
+        memory.takeBytes(SignalOp::kBarriers * SignalOp::kBarrierBytes));
   if (memory.columns) {
     constexpr uint64_t kFewestColumns = 32;
     TensorMemoryUse{

@@ -99,7 +99,7 @@ def Tile_AnySlot : Tile_Type<"Slot", "slot"> {
     as TMA and the tensor cores expect for its row width.
 
     A slot in tensor memory, such as `!tile.slot<128x144xf32, tensor>`, has 64
-    or 128 rows of whole 32-bit words.
+    or 128 rows of whole 32-bit words. An f16 takes a word of its own there.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns,
                         "::mlir::Type":$elementType, "bool":$inTensorMemory);
@@ -134,7 +134,8 @@ def Tile_AnySlot : Tile_Type<"Slot", "slot"> {
     int64_t getBytes() const { return getNumPanels() * getPanelBytes(); }
 
     int64_t getTensorColumns() const {
-      return getRowBytes() / kTensorColumnBytes;
+      return getElementType().isF16() ? getColumns()
+                                      : getRowBytes() / kTensorColumnBytes;
     }
     /// Its size in the unit of its memory's addresses.
     int64_t getExtent() const {

@@ -5,6 +5,25 @@
 
 include "mlir/Pass/PassBase.td"
 
+def TileUseTensorMemoryPass
+    : Pass<"tile-use-tensor-memory", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Move the products of warpgroups to tensor memory";
+  let description = [{
+    Replaces `tile.mma` and `tile.wait`, so that a schedule for WGMMA also runs
+    on tcgen05. A warpgroup stores `init` and a left operand from registers,
+    synchronises, starts a `tile.tensor_mma` of 64 rows and commits to a signal.
+    The wait awaits the signal, and loads the result.
+
+    A left operand is stored once, in the block that defines it. A result that
+    reaches a later product's `init` unchanged, through `scf.for` and `scf.if`,
+    stays in tensor memory, and is loaded where something else reads it.
+
+    Slots and signals are reused by products that do not overlap. With one or
+    two warpgroups each has 512 columns, and with three or four 256.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
 def TileDistributePass : Pass<"tile-distribute"> {
   let summary = "Rewrite register tiles as each thread's vectors";
   let description = [{
