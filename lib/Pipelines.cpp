@@ -6,6 +6,7 @@
 #include "fp8attn/Dialect/Attn/Transforms/Passes.h"
 #include "fp8attn/Dialect/Tile/Transforms/Passes.h"
 #include "fp8attn/Embed/Passes.h"
+#include "fp8attn/Target/Targets.h"
 
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -29,6 +30,9 @@ void fp8attn::buildProgramPipeline(OpPassManager &pm,
   pm.addPass(createAttnToTilePass(
       {.target = options.target, .promote = options.promote}));
   pm.addPass(createCSEPass());
+  if (const Target *target = Target::find(options.target);
+      target && target->hasTensorMemory)
+    pm.addNestedPass<gpu::GPUModuleOp>(tile::createTileUseTensorMemoryPass());
   pm.addNestedPass<gpu::GPUModuleOp>(tile::createTileDistributePass());
   pm.addPass(tile::createTileAllocatePass());
   OpPassManager &kernels = pm.nest<gpu::GPUModuleOp>();

@@ -59,27 +59,6 @@ static RingPosition takeNextSlot(NVVMBuilder &b, Value ringValue,
   return locateSlot(b, ringValue.getDefiningOp<RingOp>(), counter, count);
 }
 
-static void waitForPhases(NVVMBuilder &b, ValueRange barriers,
-                          ValueRange phases) {
-  scf::WhileOp::create(
-      b, TypeRange(), ValueRange(),
-      [&](OpBuilder &nested, Location loc, ValueRange) {
-        ImplicitLocOpBuilder b(loc, nested);
-        Value done = arith::ConstantIntOp::create(b, 1, 1);
-        for (auto [barrier, phase] : llvm::zip_equal(barriers, phases))
-          done = b.createOrFold<arith::AndIOp>(
-              NVVM::MBarrierTryWaitOp::create(b, b.getI1Type(), barrier, phase,
-                                              /*ticks=*/nullptr),
-              done);
-        Value again = arith::XOrIOp::create(
-            b, done, arith::ConstantIntOp::create(b, 1, 1));
-        scf::ConditionOp::create(b, again, ValueRange());
-      },
-      [](OpBuilder &nested, Location loc, ValueRange) {
-        scf::YieldOp::create(nested, loc);
-      });
-}
-
 static RingPosition takeFreeSlot(NVVMBuilder &b, Value ring, Value counter) {
   RingPosition next = takeNextSlot(b, ring, counter);
   // The slot that had this buffer last must be free. A new barrier counts the
@@ -90,9 +69,9 @@ static RingPosition takeFreeSlot(NVVMBuilder &b, Value ring, Value counter) {
     last = locateSlot(b, op, counter,
                       b.apply<arith::SubIOp>(next.count, op.getBuffers()));
   Value free = b.advance(last.fullBarrier, kFreeBarrierOffset);
-  waitForPhases(b, free,
-                op.getBuffers() ? last.phase
-                                : b.apply<arith::XOrIOp>(next.phase, 1));
+  b.waitForPhases(free, op.getBuffers()
+                            ? last.phase
+                            : b.apply<arith::XOrIOp>(next.phase, 1));
   return next;
 }
 
@@ -104,9 +83,11 @@ static void fenceAfterWait(NVVMBuilder &b, TypeRange slots) {
     NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::AFTER_THREAD_SYNC);
 }
 
-/// Has one thread arrive for the warp, once the warp has finished with `slot`.
-static void arrive(NVVMBuilder &b, TypedValue<SlotType> slot, Value barrier,
-                   bool afterProducts) {
+/// Has one thread arrive for the warp, once it has finished with `op`'s slot.
+template <typename Op>
+static void arrive(NVVMBuilder &b, Op op, Value barrier) {
+  TypedValue<SlotType> slot = op.getSlot();
+  bool afterProducts = op.getAfterProducts();
   bool usesTensorMemory = slot.getType().getInTensorMemory() && !afterProducts;
   if (usesTensorMemory) {
     NVVM::Tcgen05WaitOp::create(b, NVVM::Tcgen05WaitKind::STORE);
@@ -121,6 +102,11 @@ static void arrive(NVVMBuilder &b, TypedValue<SlotType> slot, Value barrier,
     else
       NVVM::MBarrierArriveOp::create(b, Type(), barrier, /*count=*/nullptr);
   });
+  // Without a join of its own, that branch would end where a uniform one does,
+  // and ptxas would take tcgen05's addresses out of uniform registers.
+  if ((usesTensorMemory || afterProducts) &&
+      isa<scf::IfOp>(op->getParentOp()) && isa<scf::YieldOp>(op->getNextNode()))
+    NVVM::SyncWarpOp::create(b, b.constant(-1));
 }
 
 /// Whether a ring's readers do more than load from its slots.
@@ -142,16 +128,7 @@ struct LowerRing : OpConversionPattern<RingOp> {
                   ConversionPatternRewriter &rewriter) const override {
     NVVMBuilder b(op, rewriter);
     bool inTensorMemory = op.getType().getSlot().getInTensorMemory();
-    Value counter;
-    {
-      // LLVM only promotes the entry block's variables to registers.
-      OpBuilder::InsertionGuard guard(b);
-      b.setInsertionPointToStart(op->getBlock());
-      counter = LLVM::AllocaOp::create(b, b.getType<LLVM::LLVMPointerType>(),
-                                       b.getI32Type(),
-                                       b.constant(1 + inTensorMemory));
-    }
-    LLVM::StoreOp::create(b, b.constant(0), counter);
+    Value counter = b.makeCounter(/*words=*/1 + inTensorMemory);
     if (inTensorMemory)
       LLVM::StoreOp::create(b, getTensorMemory(b, op, *op.getOffset()),
                             getTensorAddressVariable(b, counter));
@@ -280,7 +257,7 @@ struct LowerAcquire : OpConversionPattern<AcquireOp> {
       phases.push_back(next.phase);
       slots.push_back(b.makeSlot(next.data, next.fullBarrier));
     }
-    waitForPhases(b, barriers, phases);
+    b.waitForPhases(barriers, phases);
     fenceAfterWait(b, op.getResultTypes());
     rewriter.replaceOp(op, slots);
     return success();
@@ -296,7 +273,7 @@ struct LowerRelease : OpConversionPattern<ReleaseOp> {
     NVVMBuilder b(op, rewriter);
     Value free =
         b.advance(b.getSlotBarriers(adaptor.getSlot()), kFreeBarrierOffset);
-    arrive(b, op.getSlot(), free, op.getAfterProducts());
+    arrive(b, op, free);
     rewriter.eraseOp(op);
     return success();
   }
@@ -326,8 +303,7 @@ struct LowerPublish : OpConversionPattern<PublishOp> {
     if (!op.getSlot().getType().getInTensorMemory() &&
         feedsTensorCores(op.getSlot().getDefiningOp<ReserveOp>().getRing()))
       b.fenceAsyncProxy();
-    arrive(b, op.getSlot(), b.getSlotBarriers(adaptor.getSlot()),
-           op.getAfterProducts());
+    arrive(b, op, b.getSlotBarriers(adaptor.getSlot()));
     rewriter.eraseOp(op);
     return success();
   }
