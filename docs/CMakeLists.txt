@@ -11,6 +11,7 @@ add_reference_page(attn-ops.md Dialect/Attn/IR/AttnOps.td -gen-dialect-doc -dial
 add_reference_page(attn-passes.md Dialect/Attn/Transforms/Passes.td -gen-pass-doc)
 add_reference_page(tile-ops.md Dialect/Tile/IR/TileOps.td -gen-dialect-doc -dialect=tile)
 add_reference_page(tile-passes.md Dialect/Tile/Transforms/Passes.td -gen-pass-doc)
+add_reference_page(capture-passes.md Capture/Passes.td -gen-pass-doc)
 add_reference_page(conversion-passes.md Conversion/Passes.td -gen-pass-doc)
 add_reference_page(embed-passes.md Embed/Passes.td -gen-pass-doc)
 

@@ -1,6 +1,7 @@
 add_fp8attn_pch()
 
 add_subdirectory(CAPI)
+add_subdirectory(Capture)
 add_subdirectory(Compiler)
 add_subdirectory(Conversion)
 add_subdirectory(Dialect)
@@ -15,6 +16,7 @@ add_fp8attn_library(FP8AttnPipelines
   LINK_LIBS
   FP8AttnAttnToTile
   FP8AttnAttnTransforms
+  FP8AttnCapture
   FP8AttnTileToNVVM
   FP8AttnTileTransforms
   MLIRReconcileUnrealizedCasts)

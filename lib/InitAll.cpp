@@ -2,6 +2,7 @@
 
 #include "fp8attn/InitAll.h"
 
+#include "fp8attn/Capture/Passes.h"
 #include "fp8attn/Conversion/Passes.h"
 #include "fp8attn/Dialect/Attn/IR/Attn.h"
 #include "fp8attn/Dialect/Attn/Transforms/Passes.h"
@@ -31,6 +32,7 @@ void fp8attn::registerAllDialects(DialectRegistry &registry) {
 
 void fp8attn::registerAllPasses() {
   attn::registerAttnPasses();
+  capture::registerCapturePasses();
   tile::registerTilePasses();
   registerConversionPasses();
   registerPipelines();

@@ -2,6 +2,7 @@
 
 #include "fp8attn/Pipelines.h"
 
+#include "fp8attn/Capture/Passes.h"
 #include "fp8attn/Conversion/Passes.h"
 #include "fp8attn/Dialect/Attn/Transforms/Passes.h"
 #include "fp8attn/Dialect/Tile/Transforms/Passes.h"
@@ -17,6 +18,8 @@
 using namespace mlir;
 
 void fp8attn::buildFusionPipeline(OpPassManager &pm, bool requireFused) {
+  // An attention that is not captured is still the host's to compile.
+  pm.addPass(capture::createAttnCapturePass({.onlyFusible = true}));
   pm.addPass(attn::createAttnInsertQuantizersPass());
   pm.addPass(attn::createAttnFusePass({.requireFused = requireFused}));
 }

@@ -56,6 +56,27 @@ fp8attnCompilationGetDiagnostics(const Fp8attnCompilation *compilation);
 /* Each kernel's registers and memory, from ptxas; empty if it did not run. */
 const char *fp8attnCompilationGetReport(const Fp8attnCompilation *compilation);
 
+/* Every field may be NULL. */
+typedef struct Fp8attnExplainOptions {
+  /* "sm_90a" by default. */
+  const char *target;
+  /* Quantizes the operands that the graph leaves unquantized. */
+  const char *recipe;
+  /* The row-major elements of the value of that name, with a byte for each
+   * boolean, or NULL if it is no constant. They need to last only until the
+   * next call. Only masks and biases are asked for, so the graph's text can
+   * leave the weights out. */
+  const void *(*readConstant)(void *userData, const char *name, size_t *size);
+  void *userData;
+} Fp8attnExplainOptions;
+
+/* Finds the attentions in a function of upstream and unregistered ops, whose
+ * values are named by their locations. The output is JSON: for each attention,
+ * either a function for fp8attnCompile and its place in the graph, or why there
+ * is none. Never returns NULL. */
+Fp8attnCompilation *fp8attnExplain(const char *graph, size_t size,
+                                   const Fp8attnExplainOptions *options);
+
 /* The named scale recipes. NULL if `index` is past the last. */
 const char *fp8attnGetRecipeName(size_t index);
 /* How a recipe scales operand 0 (Q), 1 (K) or 2 (V), as the text of an attn

@@ -1,3 +1,4 @@
+add_subdirectory(Capture)
 add_subdirectory(Conversion)
 add_subdirectory(Dialect)
 add_subdirectory(Embed)

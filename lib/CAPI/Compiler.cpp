@@ -3,6 +3,7 @@
 #include "fp8attn-c/Compiler.h"
 
 #include "fp8attn/Compiler/Compiler.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/Support/ErrorHandling.h"
 
 #include <csetjmp>
@@ -31,17 +32,17 @@ static void recover(void *, const char *reason, bool) {
   std::longjmp(recovery->point, 1);
 }
 
-static void compileOrRecover(std::string_view source,
-                             const fp8attn::CompileOptions &options,
-                             fp8attn::Compilation &compilation) {
+static void runOrRecover(llvm::function_ref<fp8attn::Compilation()> run,
+                         const std::string &sourceName,
+                         fp8attn::Compilation &compilation) {
   static std::once_flag installed;
   std::call_once(installed, llvm::install_fatal_error_handler, recover,
                  nullptr);
-  compilation.diagnostics = options.sourceName + ": error: LLVM failed: ";
+  compilation.diagnostics = sourceName + ": error: LLVM failed: ";
   Recovery here = {.diagnostics = &compilation.diagnostics};
   recovery = &here;
   if (setjmp(here.point) == 0)
-    compilation = fp8attn::compile(source, options);
+    compilation = run();
   recovery = nullptr;
 }
 
@@ -49,20 +50,32 @@ Fp8attnCompilation *fp8attnCompile(const char *source, size_t size,
                                    const Fp8attnCompileOptions *options) {
   auto *compilation = new Fp8attnCompilation;
   auto text = [](const char *string) { return string ? string : ""; };
-  if (!source || !options)
+  if (!source || !options) {
     compilation->diagnostics = "error: the source or the options are null\n";
-  else if (options->emit < 0 || options->emit > FP8ATTN_EMIT_CUBIN)
+  } else if (options->emit < 0 || options->emit > FP8ATTN_EMIT_CUBIN) {
     compilation->diagnostics = "error: 'emit' is not an Fp8attnEmit\n";
+  } else {
+    fp8attn::CompileOptions copy = {
+        .target = text(options->target),
+        .pipelineOptions = text(options->pipelineOptions),
+        .sourceName = options->sourceName ? options->sourceName : "<source>",
+        .ptxas = text(options->ptxas),
+        .cacheDirectory = text(options->cacheDirectory),
+        .emit = Fp8attnEmit(options->emit)};
+    runOrRecover([&] { return fp8attn::compile({source, size}, copy); },
+                 copy.sourceName, *compilation);
+  }
+  return compilation;
+}
+
+Fp8attnCompilation *fp8attnExplain(const char *graph, size_t size,
+                                   const Fp8attnExplainOptions *options) {
+  auto *compilation = new Fp8attnCompilation;
+  if (!graph || !options)
+    compilation->diagnostics = "error: the graph or the options are null\n";
   else
-    compileOrRecover(
-        {source, size},
-        {.target = text(options->target),
-         .pipelineOptions = text(options->pipelineOptions),
-         .sourceName = options->sourceName ? options->sourceName : "<source>",
-         .ptxas = text(options->ptxas),
-         .cacheDirectory = text(options->cacheDirectory),
-         .emit = Fp8attnEmit(options->emit)},
-        *compilation);
+    runOrRecover([&] { return fp8attn::explain({graph, size}, *options); },
+                 "<graph>", *compilation);
   return compilation;
 }
 

@@ -6,5 +6,6 @@ add_fp8attn_library(FP8AttnSource
 add_fp8attn_library(FP8AttnCompiler
   Cache.cpp
   Compiler.cpp
+  Explain.cpp
   PCH
   LINK_LIBS FP8AttnExport FP8AttnPipelines FP8AttnSource)

@@ -30,6 +30,10 @@ struct Compilation {
 
 Compilation compile(std::string_view source, const CompileOptions &options);
 
+/// See fp8attnExplain.
+Compilation explain(std::string_view graph,
+                    const Fp8attnExplainOptions &options);
+
 } // namespace fp8attn
 
 #endif // FP8ATTN_COMPILER_COMPILER_H

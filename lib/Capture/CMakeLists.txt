@@ -1,0 +1,31 @@
+add_fp8attn_library(FP8AttnCapture
+  Attention.cpp
+  Candidates.cpp
+  Capture.cpp
+  Element.cpp
+  Function.cpp
+  Graph.cpp
+  IndexSpace.cpp
+  Masks.cpp
+  Matcher.cpp
+  Polynomial.cpp
+  Quantizers.cpp
+  Reader.cpp
+  ScoreRegion.cpp
+  Sizes.cpp
+  Softmax.cpp
+  StepEmitter.cpp
+  Steps.cpp
+  Tables.cpp
+  PCH
+  DEPENDS FP8AttnCapturePassesIncGen
+  LINK_LIBS
+  FP8AttnAttnDialect
+  MLIRArithDialect
+  MLIRArithUtils
+  MLIRFuncDialect
+  MLIRGPUDialect
+  MLIRLinalgDialect
+  MLIRMathDialect
+  MLIRPass
+  MLIRTensorDialect)
