@@ -1,6 +1,6 @@
 # The package loads its libraries from its own directory. They are linked into
 # the source tree, and a wheel gets them as the install component Wheel.
-set(libraries fp8attn)
+set(libraries fp8attn fp8attn_onnxruntime)
 set(tools fp8attn-compile fp8attn-opt fp8attn-run)
 
 add_custom_target(FP8AttnPython ALL)

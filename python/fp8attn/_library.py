@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.metadata
 import os
+from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,21 @@ class _CompileOptions(ctypes.Structure):
     )
 
 
+_ReadConstant = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_char_p, POINTER(c_size_t))
+
+
+class _ExplainOptions(ctypes.Structure):
+    _fields_ = (
+        ("target", c_char_p),
+        ("recipe", c_char_p),
+        ("read_constant", _ReadConstant),
+        ("user_data", c_void_p),
+    )
+
+
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "Compile": (c_void_p, c_char_p, c_size_t, POINTER(_CompileOptions)),
+    "Explain": (c_void_p, c_char_p, c_size_t, POINTER(_ExplainOptions)),
     "CompilationDestroy": (None, c_void_p),
     "CompilationGetOutput": (c_void_p, c_void_p, POINTER(c_size_t)),
     "CompilationGetDiagnostics": (c_char_p, c_void_p),
@@ -113,15 +127,42 @@ def compile_artifact(source: str, device: int, pipeline_options: bytes) -> bytes
         ptxas=wheel_ptxas(),
         cache_directory=_cache_directory(),
     )
-    text, size = source.encode(), c_size_t()
-    compilation = api().fp8attnCompile(text, len(text), byref(options))
+    text = source.encode()
+    return _output(api().fp8attnCompile(text, len(text), byref(options)), "compile this call")
+
+
+def _output(compilation: int, task: str) -> bytes:
+    size = c_size_t()
     try:
         if output := api().fp8attnCompilationGetOutput(compilation, byref(size)):
             return ctypes.string_at(output, size.value)
         diagnostics = api().fp8attnCompilationGetDiagnostics(compilation)
-        raise Error(f"cannot compile this call:\n{diagnostics.decode(errors='replace').strip()}")
+        raise Error(f"cannot {task}:\n{diagnostics.decode(errors='replace').strip()}")
     finally:
         api().fp8attnCompilationDestroy(compilation)
+
+
+def explain(
+    graph: str, target: str, recipe: str | None, read: Callable[[str], bytes | None]
+) -> bytes:
+    latest = c_char_p()
+    errors: list[BaseException] = []
+
+    def read_constant(_: None, name: bytes, size: Any) -> int | None:
+        try:
+            data = latest.value = None if errors else read(name.decode())
+        except BaseException as error:  # It cannot pass through C.
+            errors.append(error)
+            return None
+        size[0] = len(data or b"")
+        return ctypes.cast(latest, c_void_p).value
+
+    text, name = graph.encode(), recipe.encode() if recipe else None
+    options = _ExplainOptions(target.encode(), name, _ReadConstant(read_constant))
+    rows = _output(api().fp8attnExplain(text, len(text), byref(options)), "read this graph")
+    if errors:
+        raise errors[0]
+    return rows
 
 
 def load_program(artifact: bytes, device: int) -> int:

@@ -1,0 +1,159 @@
+"""What the commands do with an ONNX model."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx.version_converter
+
+from fp8attn._commands import Arrays, Check, Options, Run
+from fp8attn._errors import Error
+from fp8attn._graph import Attention, Explanation, capture
+from fp8attn._graph.composites import FP8_MAX
+from fp8attn._graph.explanation import ROLES
+from fp8attn._outputs import check_output
+from fp8attn.onnx import _insert
+from fp8attn.onnx._files import Model
+from fp8attn.onnx._rewrite import DOMAIN, Rewrite
+from fp8attn.onnx._runtime import Session
+from fp8attn.onnx._translate import Translation, is_trt, node_name
+
+#: The first opsets with the nodes that surround a fused attention, and with FP8.
+_LEAST_OPSET, _FP8_OPSET = 13, 19
+
+
+def _raise_opset(model: Model, opset: int) -> None:
+    if model.opset >= opset:
+        return
+    try:
+        model.proto = onnx.version_converter.convert_version(model.proto, opset)
+    except (
+        RuntimeError,
+        onnx.version_converter.ConvertError,
+        onnx.shape_inference.InferenceError,
+    ) as error:
+        raise Error(
+            f"{model.path} has opset {model.opset}, and ONNX cannot convert it: export it with "
+            f"opset {opset} or later ({error})"
+        ) from None
+    least = onnx.helper.find_min_ir_version_for(model.proto.opset_import, ignore_unknown=True)
+    model.proto.ir_version = max(model.proto.ir_version, least)
+
+
+def _capture(t: Translation, recipe: str | None, target: str) -> Explanation:
+    found = capture(t.graph, t.outputs, recipe, target).attentions
+    for node, reason, fix in t.hidden_attentions():
+        name = node_name(node)
+        found.append(Attention(False, [name], blocker=name, reason=reason, fix=fix))
+    for node in t.model.proto.graph.node:
+        if node.domain == DOMAIN:
+            found.append(Attention(True, [node_name(node)], kernel="that of an earlier fusion"))
+    return Explanation(found)
+
+
+def _quantize(model: Model, recipe: str, options: Options) -> None:
+    _insert.check_recipe(recipe, options.calibration)
+    _raise_opset(model, _insert.OPSETS[recipe])
+    t = Translation(model)
+    _insert.insert_quantizers(t, _capture(t, recipe, options.target), recipe, options.calibration)
+
+
+def _analyse(model: Model, options: Options) -> tuple[Translation, Explanation]:
+    if options.recipe and options.calibration:
+        _quantize(model, options.recipe, options)
+    t = Translation(model)
+    return t, _capture(t, options.recipe, options.target)
+
+
+def _rewrite(
+    model: Model, options: Options, references: bool = False
+) -> tuple[Rewrite, Explanation]:
+    has_trt = any(map(is_trt, model.proto.graph.node))
+    _raise_opset(model, _FP8_OPSET if has_trt else _LEAST_OPSET)
+    t, found = _analyse(model, options)
+    if options.require_fused:
+        found.require_fused()
+    return Rewrite(t, found.fusions, references), found
+
+
+def files(path: Path) -> set[Path]:
+    return Model.load(path, weights=False).files()
+
+
+def explain(path: Path, options: Options) -> Explanation:
+    return _analyse(Model.load(path, weights=bool(options.calibration)), options)[1]
+
+
+def fuse(path: Path, output: Path, options: Options) -> Explanation:
+    model = Model.load(path)
+    sources = model.files()
+    check_output(output, sources)
+    rewrite, found = _rewrite(model, options)
+    rewrite.commit()
+    model.save(output, sources)
+    return found
+
+
+def insert_quantizers(path: Path, output: Path, options: Options) -> Explanation:
+    model = Model.load(path)
+    sources = model.files()
+    check_output(output, sources)
+    _quantize(model, options.recipe or "", options)
+    found = _analyse(model, dataclasses.replace(options, recipe=None))[1]
+    if options.require_fused:
+        found.require_fused()
+    model.save(output, sources)
+    return found
+
+
+def _saturated(data: np.ndarray, divisor: np.ndarray, blocks: Sequence[int], limit: float) -> float:
+    divisor = np.expand_dims(divisor, [axis for axis, block in enumerate(blocks) if not block])
+    for axis, block in enumerate(blocks):
+        if block > 1:
+            divisor = divisor.take(np.arange(data.shape[axis]) // block, axis)
+    return float(np.count_nonzero(np.abs(data) > limit * np.abs(divisor)) / max(data.size, 1))
+
+
+class _Probe:
+    """The extra outputs with which one attention is checked."""
+
+    def __init__(self, rewrite: Rewrite, attention: Attention) -> None:
+        assert attention.fusion
+        output, arguments = attention.fusion.output, attention.fusion.arguments
+        self.names = [rewrite.expose(x[output]) for x in (rewrite.results, rewrite.references)]
+        self.operands = {}
+        for role, operand in zip(ROLES, attention.operands, strict=True):
+            divisor = arguments.get(f"{role}_divisor") or arguments.get(f"{role}_scale")
+            if divisor and arguments[role].dtype not in FP8_MAX:
+                names = [
+                    rewrite.expose(rewrite.emitter.value(x)) for x in (arguments[role], divisor)
+                ]
+                self.operands[role] = names, operand.blocks or (), FP8_MAX[operand.fp8_type or ""]
+
+    def read(self, outputs: Arrays) -> Check:
+        result, reference = (outputs[name].astype(np.float64) for name in self.names)
+        # Without a guard, the graph gives NaN for a row that keeps no key, and the kernel zeros.
+        reference[np.isnan(reference) & (result == 0)] = 0
+        error = np.linalg.norm(result - reference) / (np.linalg.norm(reference) or 1)
+        saturated = {
+            role: _saturated(outputs[data], outputs[divisor], blocks, limit)
+            for role, ((data, divisor), blocks, limit) in self.operands.items()
+        }
+        return Check(float(error), saturated)
+
+
+def run(path: Path, inputs: Arrays, options: Options, check: bool) -> Run:
+    model = Model.load(path)
+    names = [x.name for x in model.proto.graph.output]
+    if check and any(node.domain == DOMAIN for node in model.proto.graph.node):
+        raise Error(f"{path} is already fused: --check needs the original model")
+    rewrite, found = _rewrite(model, options, references=check)
+    probes = [
+        _Probe(rewrite, attention) for attention in found.attentions if check and attention.fusion
+    ]
+    rewrite.commit()
+    outputs = Session(model).run(inputs)
+    return Run(
+        found, {name: outputs[name] for name in names}, [probe.read(outputs) for probe in probes]
+    )
