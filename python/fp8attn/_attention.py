@@ -4,12 +4,14 @@ from typing import Any
 
 import torch
 
+from fp8attn._autograd import attention_with_gradient, needs_gradient
+from fp8attn._delayed import DelayedScaling
 from fp8attn._errors import ArgumentError
 from fp8attn._function import check_shape
 from fp8attn._operation import Operation, is_traced
 from fp8attn._quantized import Quantized, as_scale
 from fp8attn._scales import Block
-from fp8attn._translate import TENSOR_NAMES, Options, translate
+from fp8attn._translate import TENSOR_NAMES, Options, causal_alignment, translate, window_extents
 
 _ATTENTION = Operation("attention", TENSOR_NAMES, Options, translate)
 
@@ -19,8 +21,7 @@ Operand = torch.Tensor | Quantized
 def _parts(name: str, x: Quantized) -> tuple[torch.Tensor, torch.Tensor, Block | None, bool, str]:
     if x.mean is not None and name != "k":
         raise ArgumentError(f"{name} has a mean, which only k can have")
-    made_for = "cu_seqlens" if x.cu_seqlens is not None else "" if x.lengths is None else "lengths"
-    return x.data, x.scale, x.block, x.swizzled, made_for
+    return x.data, x.scale, x.block, x.swizzled, x.made_for
 
 
 def attention(
@@ -34,7 +35,7 @@ def attention(
     softcap: float | None = None,
     sinks: torch.Tensor | None = None,
     scale: float | None = None,
-    recipe: str = "auto",
+    recipe: str | DelayedScaling = "auto",
     alibi_slopes: torch.Tensor | None = None,
     bias: torch.Tensor | None = None,
     mask: torch.Tensor | None = None,
@@ -49,6 +50,7 @@ def attention(
     out_layout: str | None = None,
     out_dtype: torch.dtype | None = None,
     out_scale: torch.Tensor | float | None = None,
+    grad_dtype: torch.dtype = torch.float8_e4m3fn,
 ) -> Any:
     """``softmax(scale * q @ k.T) @ v`` with both products in FP8, on the current stream.
 
@@ -62,7 +64,7 @@ def attention(
         softcap: Scores become ``softcap * tanh(score / softcap)``.
         sinks: ``[heads]`` logits that join the softmax's denominator.
         scale: ``1 / sqrt(head size)`` by default.
-        recipe: One of `recipes`.
+        recipe: One of `recipes`, or a `DelayedScaling`.
         alibi_slopes: ``[heads]`` or ``[batch, heads]``; subtracts slope times distance.
         bias: Added to the scores; broadcasts to ``[batch, heads, queries, keys]``.
         mask: Booleans that broadcast likewise. True keeps the key.
@@ -76,11 +78,26 @@ def attention(
         out_layout: By default `layout`.
         out_dtype: By default that of `out`, of the first float operand, or bfloat16.
         out_scale: For FP8 output, which is then the result divided by it.
+        grad_dtype: E4M3 or E5M2: what autograd rounds the output's gradient to.
 
     Returns:
         The output, or a tuple of it and what else was asked for. A query that keeps no key gives
         zeros, and a log-sum-exp of minus infinity.
     """
+    if isinstance(recipe, DelayedScaling) or needs_gradient(q, k, v, sinks, alibi_slopes, bias):
+        # fmt: off
+        return attention_with_gradient(
+            attention, q, k, v, sinks,
+            layout=layout, causal=causal, window=window, softcap=softcap, scale=scale,
+            recipe=recipe, alibi_slopes=alibi_slopes, bias=bias, mask=mask,
+            query_lengths=query_lengths, key_lengths=key_lengths,
+            cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k,
+            exact=exact, return_lse=return_lse, return_max_logit=return_max_logit,
+            out=out, out_layout=out_layout, out_dtype=out_dtype, out_scale=out_scale,
+            grad_dtype=grad_dtype,
+        )
+        # fmt: on
+
     q_scale = k_scale = v_scale = q_block = k_block = v_block = mean = packed_head_size = None
     q_swizzled = k_swizzled = v_swizzled = False
     q_for = k_for = v_for = ""
@@ -92,18 +109,6 @@ def attention(
     if isinstance(v, Quantized):
         packed_head_size = v.packed_head_size
         v, v_scale, v_block, v_swizzled, v_for = _parts("v", v)
-    if causal is False or causal is None or causal is True:
-        alignment = "either" if causal else None
-    elif causal in ("top_left", "bottom_right"):
-        alignment = causal
-    else:
-        raise ArgumentError(
-            f"causal must be a bool, 'top_left' or 'bottom_right', but is {causal!r}"
-        )
-    if window is None:
-        window = (None, None)
-    elif not isinstance(window, tuple | list) or len(window) != 2:
-        raise ArgumentError(f"window must be (left, right), but is {window!r}")
     if out_scale is not None:
         out_scale = as_scale("out_scale", out_scale, q)
 
@@ -122,8 +127,8 @@ def attention(
     options = (
         q_block, k_block, v_block, (q_swizzled, k_swizzled, v_swizzled), (q_for, k_for, v_for),
         packed_head_size, layout, out_layout or layout,
-        alignment, query_lengths is key_lengths and cu_seqlens_q is cu_seqlens_k,
-        window[0], window[1], softcap, scale, recipe, exact,
+        causal_alignment(causal), query_lengths is key_lengths and cu_seqlens_q is cu_seqlens_k,
+        *window_extents(window), softcap, scale, recipe, exact,
         return_lse, return_max_logit, out_dtype,
     )
     # fmt: on

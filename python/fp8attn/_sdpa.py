@@ -4,6 +4,7 @@ import torch
 from torch.nn.attention.bias import CausalBias, CausalVariant
 
 from fp8attn._attention import attention
+from fp8attn._delayed import DelayedScaling
 from fp8attn._errors import ArgumentError
 
 
@@ -52,7 +53,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
     *,
-    recipe: str = "auto",
+    recipe: str | DelayedScaling = "auto",
 ) -> torch.Tensor:
     """Torch's function of this name, in FP8. `recipe` is as in `attention`."""
     check_no_dropout("dropout_p", dropout_p)

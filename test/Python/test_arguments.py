@@ -49,7 +49,7 @@ BAD_ATTENTION = [
         "heads must be a multiple of k's, but they have 4 and 3",
     ),
     ({"v": X.to("meta")}, "v is on meta, but q is on"),
-    ({"k": X.clone().requires_grad_()}, "k requires a gradient"),
+    ({"bias": zeros(8, 8).requires_grad_()}, "bias requires a gradient"),
     ({"layout": "BSHD"}, "layout must be one of 'bshd'"),
     ({"layout": ["bshd"]}, "layout must be one of 'bshd'"),
     ({"out_layout": "thd"}, "out_layout must be one of"),
@@ -173,6 +173,6 @@ def test_bad_environment(monkeypatch, variable, value):
 def test_a_cached_call_still_checks_for_gradients():
     q = X.clone().requires_grad_()
     with torch.no_grad():
-        assert not fp8attn.attention(q, X, X, recipe="tensor").requires_grad
+        assert not fp8attn.quantize(q, X, X, recipe="tensor")[0].data.requires_grad
     with pytest.raises(fp8attn.ArgumentError, match="q requires a gradient"):
-        fp8attn.attention(q, X, X, recipe="tensor")
+        fp8attn.quantize(q, X, X, recipe="tensor")

@@ -1,9 +1,11 @@
 //===- AttnToTile.cpp - A function of attn ops to kernels and launches ----===//
 
 #include "Attention.h"
+#include "Backward.h"
 #include "BlackwellForward.h"
 #include "Decode.h"
 #include "DecodePlan.h"
+#include "GradientOperands.h"
 #include "HopperForward.h"
 #include "Rebase.h"
 #include "RowKernels.h"
@@ -96,7 +98,7 @@ static LogicalResult checkSwizzle(attn::SwizzleScalesOp op) {
 /// Likewise, its inverse is part of the ops that read them.
 static LogicalResult checkUnswizzle(attn::UnswizzleScalesOp op) {
   for (Operation *user : op->getUsers()) {
-    auto fused = dyn_cast<attn::FusedOp>(user);
+    auto fused = dyn_cast<attn::AttentionOpInterface>(user);
     if (fused ? llvm::is_contained(fused.getScoreInputs(), op.getScale())
               : !isa<attn::DequantizeOp, attn::QuantizeOp>(user))
       return emitError(op.getLoc())
@@ -139,13 +141,14 @@ static LogicalResult checkOp(Operation *op) {
     return checkSwizzle(swizzle);
   if (auto unswizzle = dyn_cast<attn::UnswizzleScalesOp>(op))
     return checkUnswizzle(unswizzle);
-  if (isa<attn::SdpaOp>(op))
+  if (isa<attn::SdpaOp, attn::SdpaGradOp>(op))
     return emitError(op->getLoc())
-           << "attn.sdpa has no kernel: it must fuse first, and --attn-fuse "
+           << op->getName()
+           << " has no kernel: it must fuse first, and --attn-fuse "
               "says why it does not";
   if (isTileOp(op))
     return isRunByDecode(op) ? success() : checkChannels(op, op->getOperand(0));
-  if (auto fused = dyn_cast<attn::FusedOp>(op))
+  if (auto fused = dyn_cast<attn::AttentionOpInterface>(op))
     return success(succeeded(checkChannels(op, fused.getQuery())) &&
                    succeeded(checkChannels(op, fused.getOutput())));
   if (!Host::isHostOp(op))
@@ -176,7 +179,8 @@ static void packValue(OpBuilder &builder, attn::FusedOp op) {
 
 /// TMA needs rows of a multiple of 16 bytes, which a copy into the workspace
 /// has.
-static void alignRows(OpBuilder &builder, attn::FusedOp op) {
+template <typename Op>
+static void alignRows(OpBuilder &builder, Op op) {
   builder.setInsertionPoint(op);
   for (OpOperand *operand :
        {&op.getQueryMutable(), &op.getKeyMutable(), &op.getValueMutable()}) {
@@ -225,6 +229,8 @@ static void launchOthers(Host &host, ArrayRef<Operation *> ops) {
       appends.push_back(append);
     else if (auto merge = dyn_cast<attn::MergeOp>(op))
       launchMerge(host, merge);
+    else if (auto gradient = dyn_cast<attn::FusedGradOp>(op))
+      launchBackward(host, gradient, getGradientQuantizer(gradient));
     else
       launchDecode(host, cast<attn::FusedOp>(op));
   }
@@ -270,6 +276,10 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
     }
     for (attn::FusedOp op : getDenseAttentions(body))
       alignRows(rewriter, op);
+    for (attn::FusedGradOp op : body.getOps<attn::FusedGradOp>()) {
+      prepareOperands(rewriter, op);
+      alignRows(rewriter, op);
+    }
     for (attn::ComputeScaleOp op : body.getOps<attn::ComputeScaleOp>())
       separateAmax(rewriter, op);
     Stages stages(body, *chip);
@@ -302,6 +312,8 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
           for (auto [result, first] :
                llvm::zip_equal(fused.getResults(), fast.getResults()))
             host.share(result, first);
+      } else if (auto gradient = dyn_cast<attn::FusedGradOp>(op)) {
+        inferGradientSizes(host, gradient);
       } else if (auto swizzle = dyn_cast<attn::SwizzleScalesOp>(op)) {
         inferSwizzleSizes(host, swizzle);
       } else if (auto unswizzle = dyn_cast<attn::UnswizzleScalesOp>(op)) {

@@ -1,6 +1,8 @@
 add_fp8attn_library(FP8AttnAttnToTile
   Attention.cpp
   AttnToTile.cpp
+  Backward.cpp
+  BackwardPlan.cpp
   Band.cpp
   BlackwellForward.cpp
   BlackwellPlan.cpp
@@ -9,6 +11,9 @@ add_fp8attn_library(FP8AttnAttnToTile
   DecodeOperands.cpp
   DecodePlan.cpp
   DenseMask.cpp
+  Gradient.cpp
+  GradientOperands.cpp
+  GradientTerms.cpp
   HopperForward.cpp
   HopperPlan.cpp
   Host.cpp
@@ -21,6 +26,7 @@ add_fp8attn_library(FP8AttnAttnToTile
   Rebase.cpp
   RescaledSoftmax.cpp
   RowKernels.cpp
+  RunningSum.cpp
   Scales.cpp
   ScoreFunction.cpp
   Sequences.cpp

@@ -3,6 +3,7 @@
 #include "Stages.h"
 
 #include "Decode.h"
+#include "GradientOperands.h"
 #include "HopperPlan.h"
 #include "Rebase.h"
 #include "TileProgram.h"
@@ -105,12 +106,15 @@ Stages::Stages(Block &body, const Target &target) {
   DenseSet<Operation *> folded;
   for (attn::FusedOp op : body.getOps<attn::FusedOp>())
     folded.insert_range(quantizers[op] = getFoldableQuantizer(op, target));
+  for (attn::FusedGradOp op : body.getOps<attn::FusedGradOp>())
+    folded.insert_range(quantizers[op] = getGradientQuantizer(op));
 
   for (Operation &op : body) {
     if (auto fused = dyn_cast<attn::FusedOp>(op);
         fused && !fused.getPageTable())
       placeAttention(fused, quantizers[fused]);
-    else if (isa<attn::AppendOp, attn::FusedOp, attn::MergeOp>(op))
+    else if (isa<attn::AppendOp, attn::FusedGradOp, attn::FusedOp,
+                 attn::MergeOp>(op))
       place(&op, storeInputs(&op, quantizers.lookup(&op)))
           .others.push_back(&op);
     else if (auto swizzle = dyn_cast<attn::SwizzleScalesOp>(op))

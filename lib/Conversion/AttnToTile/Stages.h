@@ -15,7 +15,7 @@ struct Stage {
   llvm::SmallVector<Job> jobs;
   /// Each with the quantizer of Q that it runs itself.
   llvm::SmallVector<std::pair<attn::FusedOp, Job>> attentions;
-  /// Merges, appends and paged attentions.
+  /// Merges, appends, paged attentions and gradients.
   llvm::SmallVector<mlir::Operation *> others;
 };
 

@@ -1,0 +1,122 @@
+//===- BackwardPlan.cpp - Sizes and choices of a gradient pass ------------===//
+
+#include "BackwardPlan.h"
+
+#include "GradientOperands.h"
+
+#include "fp8attn/Dialect/Attn/IR/Packing.h"
+
+using namespace mlir;
+using namespace fp8attn;
+
+using attn::Role;
+using tile::SlotType;
+
+constexpr int64_t kTileSize = attn::kPackedKeys;
+/// What is left beside the barriers, and the ring that hands out work.
+constexpr int64_t kRingBytes = 227 * 1024 - 2 * SlotType::kAlignment;
+/// What is left beside addresses, scales and values on their way.
+constexpr int64_t kTileRegisters = 208;
+
+/// A thread's registers for `columns` of 64 rows.
+static int64_t countRegisters(int64_t columns, int64_t bytes) {
+  return tile::kMmaRows * columns * bytes / tile::kGroupSize / 4;
+}
+
+/// The registers of the sums, of the scores, and of the last product's weights.
+static int64_t countLeastRegisters(const BackwardPlan &plan) {
+  int64_t count = countRegisters(kTileSize, 4) + countRegisters(kTileSize, 1);
+  for (Role role : plan.gradients)
+    count += countRegisters(plan.getChannels(role), 4);
+  return count;
+}
+
+/// A score region and a dense mask take many registers of their own.
+static bool hasPlainScores(attn::FusedGradOp op) {
+  return op.getScore().empty() && !op.getMask();
+}
+
+SmallVector<BackwardPlan, 3> BackwardPlan::getPasses(attn::FusedGradOp op) {
+  SmallVector<BackwardPlan, 3> passes;
+  for (Role role : attn::kRoles)
+    if (!getGradient(op, role).use_empty())
+      passes.emplace_back(op, role);
+
+  // One pass for dK and dV computes the scores only once.
+  BackwardPlan both(op, {Role::Value, Role::Key});
+  if (!op.getKeyGrad().use_empty() && !op.getValueGrad().use_empty() &&
+      hasPlainScores(op) && countLeastRegisters(both) <= kTileRegisters) {
+    passes.pop_back();
+    passes.back() = both;
+  }
+  return passes;
+}
+
+BackwardPlan::BackwardPlan(attn::FusedGradOp op, ArrayRef<Role> gradients)
+    : gradients(gradients) {
+  auto getDepth = [](attn::TensorValue tensor) -> int64_t {
+    return llvm::alignTo(tensor.getType().getDimSize(attn::Channels),
+                         tile::kMmaDepthBytes);
+  };
+  scoreDepth = getDepth(op.getQuery());
+  productDepth = getDepth(op.getValue());
+
+  int64_t free =
+      hasPlainScores(op) ? kTileRegisters - countLeastRegisters(*this) : 0;
+  auto take = [&](int64_t count) { return (free -= count) >= 0; };
+  startsTogether = hasProducts() && take(countRegisters(kTileSize, 2));
+  keepsRows =
+      take(countRegisters(scoreDepth + hasProducts() * productDepth, 1));
+
+  MLIRContext *context = op.getContext();
+  auto getTokens = [&](int64_t depth, Value tensor) {
+    Type element = getElementTypeOrSelf(tensor);
+    return SlotType::get(context, kTileSize,
+                         SlotType::padColumns(depth, element), element);
+  };
+  auto getPacked = [&](Role role) {
+    Value tensor = role == Role::Value ? op.getOutputGrad()
+                   : role == Role::Key ? op.getColumnwiseQuery()
+                                       : op.getColumnwiseKey();
+    return SlotType::get(context, getChannels(role), kTileSize,
+                         getElementTypeOrSelf(tensor ? tensor : op.getKey()));
+  };
+  auto getTerms = [&](Type element) {
+    return SlotType::get(context, 1, kTileSize, element);
+  };
+
+  std::array<SlotType, kNumInputs> slots;
+  slots[ScoreRows] = getTokens(scoreDepth, op.getQuery());
+  slots[ScoreColumns] = getTokens(scoreDepth, op.getKey());
+  if (hasProducts()) {
+    slots[ProductRows] = getTokens(productDepth, op.getOutputGrad());
+    slots[ProductColumns] = getTokens(productDepth, op.getValue());
+  }
+  if (hasKeyRows()) {
+    std::swap(slots[ScoreRows], slots[ScoreColumns]);
+    std::swap(slots[ProductRows], slots[ProductColumns]);
+    slots[Offsets] = getTerms(Float32Type::get(context));
+    if (op.getKeyMean() && !op.getScore().empty())
+      slots[MeanLogits] = slots[Offsets];
+    if (hasProducts())
+      slots[Deltas] = getTerms(Float16Type::get(context));
+  }
+  if (gradients.size() > 1)
+    slots[FirstSummands] = getPacked(gradients.front());
+  slots[Summands] = getPacked(gradients.back());
+
+  int64_t rowBytes = 0, columnBytes = 0;
+  for (auto [input, slot] : llvm::enumerate(slots))
+    (input < ScoreColumns ? rowBytes : columnBytes) +=
+        slot ? slot.getBytes() : 0;
+  int64_t columnDepth = 4;
+  while (columnDepth > 1 && rowBytes + columnDepth * columnBytes > kRingBytes)
+    columnDepth /= 2;
+  // A second slot lets the next work item's rows arrive early.
+  bool hasRoom = 2 * rowBytes + columnDepth * columnBytes <= kRingBytes;
+  int64_t rowDepth = !keepsRows && hasRoom ? 2 : 1;
+  for (auto [input, slot] : llvm::enumerate(slots))
+    if (slot)
+      rings[input] = tile::RingType::get(
+          context, input < ScoreColumns ? rowDepth : columnDepth, slot);
+}

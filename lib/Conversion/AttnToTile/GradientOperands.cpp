@@ -1,0 +1,96 @@
+//===- GradientOperands.cpp - What the gradient kernels take --------------===//
+
+#include "GradientOperands.h"
+
+#include "Attention.h"
+#include "Rebase.h"
+#include "TileProgram.h"
+
+using namespace mlir;
+using namespace fp8attn;
+
+using attn::GradientRole;
+using attn::Role;
+using attn::ScaledTensor;
+using attn::TensorValue;
+
+void fp8attn::prepareOperands(OpBuilder &builder, attn::FusedGradOp op) {
+  using enum GradientRole;
+  ImplicitLocOpBuilder b(op.getLoc(), builder);
+  b.setInsertionPoint(op);
+  for (GradientRole role :
+       {Query, Key, Value, ColumnwiseQuery, ColumnwiseKey}) {
+    ScaledTensor operand = op.getScaledOperand(role);
+    if (operand.data &&
+        attn::isMX(operand.blocks, getElementTypeOrSelf(operand.scale)))
+      op.setScaledOperand(role, rebase(b, operand, op.getBounds(getSide(role)),
+                                       attn::kPackedKeys, /*flags=*/nullptr));
+  }
+
+  for (auto [role, gradient] : {std::pair{ColumnwiseQuery, op.getKeyGrad()},
+                                {ColumnwiseKey, op.getQueryGrad()}}) {
+    ScaledTensor operand = op.getScaledOperand(role);
+    if (!operand.data)
+      operand = op.getScaledOperand(getRowwise(role));
+    if (gradient.use_empty() ||
+        operand.data.getType().getRank() != attn::kNumAxes)
+      continue;
+    operand.data =
+        attn::PackOp::create(b, operand.data, op.getBounds(getSide(role)));
+    op.setScaledOperand(role, operand);
+  }
+}
+
+Job fp8attn::getGradientQuantizer(attn::FusedGradOp op) {
+  Job job;
+  for (GradientRole role :
+       {GradientRole::OutputGrad, GradientRole::ColumnwiseOutputGrad}) {
+    auto [data, scale, blocks] = op.getScaledOperand(role);
+    auto quantize = data ? data.getDefiningOp<attn::QuantizeOp>() : nullptr;
+    if (!quantize || !data.hasOneUse() ||
+        quantize.getBounds() != op.getBounds(Role::Query))
+      continue;
+    if (attn::ComputeScaleOp own = getOwnScale(quantize);
+        own && own.getScale() == scale && own.getBlocks() == blocks &&
+        scale.hasNUses(2) && fitsInTile(blocks, attn::kPackedKeys))
+      job.push_back(own);
+    job.push_back(quantize);
+  }
+  return job;
+}
+
+void fp8attn::inferGradientSizes(Host &host, attn::FusedGradOp op) {
+  requireClauseSizes(host, op);
+  Values query = host.getSizes(op.getQuery()), key = host.getSizes(op.getKey());
+  Values value = key, output = query;
+  value[attn::Channels] = output[attn::Channels] =
+      host.getSizes(op.getValue())[attn::Channels];
+  Values rowwise[] = {query, key, value, output};
+
+  for (GradientRole role : attn::kGradientRoles) {
+    auto [data, scale, blocks] = op.getScaledOperand(role);
+    if (!data)
+      continue;
+    const Values &sizes = rowwise[llvm::to_underlying(getRowwise(role))];
+    TensorValue offsets = op.getBounds(getSide(role)).offsets;
+    std::string name = ("the " + stringifyRole(role)).str();
+    if (auto pack = data.getDefiningOp<attn::PackOp>())
+      host.requireSizes(pack.getInput(), name, sizes);
+    host.requireSizes(
+        data, name,
+        data.getType().getRank() == attn::kNumAxes
+            ? sizes
+            : getPackedSizes(host, sizes, data.getType(), offsets));
+    host.requireSizes(scale, name + "'s scale",
+                      getScaleSizes(host, sizes, blocks, offsets));
+  }
+  host.requireSizes(op.getOutput(), "the output", output);
+  host.requireSizes(op.getLse(), "the lse", ValueRange(query).drop_back());
+  host.requireSizes(op.getLseGrad(), "the lse_grad",
+                    ValueRange(query).drop_back());
+
+  for (auto [role, sizes] : llvm::zip(attn::kRoles, rowwise))
+    host.setSizes(getGradient(op, role), sizes);
+  if (op.getSinksGrad())
+    host.setSizes(op.getSinksGrad(), query[attn::Heads]);
+}
