@@ -13,10 +13,11 @@ from typing import Any
 import torch
 
 import fp8attn
-from fp8attn.bench import accuracy, decode, features, grid, inputs, measure, overheads
+from fp8attn.bench import accuracy, backward, decode, features, grid, inputs, measure, overheads
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
     "grid": grid.run,
+    "backward": backward.run,
     "quantizer": overheads.quantizer,
     "features": features.run,
     "decode": decode.run,

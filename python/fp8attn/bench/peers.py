@@ -3,7 +3,7 @@
 import functools
 import importlib
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -83,53 +83,107 @@ def flash_attention(shape: tuple[int, ...], causal: bool, out_amax: float) -> Fp
     return Fp8Peer(run)
 
 
+class _CudnnGraph:
+    """A graph of FP8 BSHD tensors of one shape, and of float32 scalars."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self.cudnn = cudnn = importlib.import_module("cudnn")
+        self.f32, self.e4m3 = f32, e4m3 = cudnn.data_type.FLOAT, cudnn.data_type.FP8_E4M3
+        self.handle = cudnn.create_handle()
+        cudnn.set_stream(handle=self.handle, stream=torch.cuda.current_stream().cuda_stream)
+        self.graph = cudnn.pygraph(
+            io_data_type=e4m3, intermediate_data_type=f32, compute_data_type=f32, handle=self.handle
+        )
+        batch, length, heads, head_size = shape
+        self.sizes = [batch, heads, length, head_size]
+        self.strides = [length * heads * head_size, head_size, heads * head_size, 1]
+
+    def inputs(self, data: Sequence[str], scalars: Sequence[str]) -> dict[str, Any]:
+        tensor, unit = self.graph.tensor, [1, 1, 1, 1]
+        ports = {name: tensor(self.sizes, self.strides, self.e4m3, name=name) for name in data}
+        return ports | {name: tensor(unit, unit, self.f32, name=name) for name in scalars}
+
+    def build(self, inputs: dict[str, Any], data: Sequence[Any], amaxes: Sequence[Any]) -> None:
+        for x in data:
+            x.set_output(True).set_dim(self.sizes).set_stride(self.strides).set_data_type(self.e4m3)
+        for x in amaxes:
+            x.set_output(True).set_dim([1] * 4).set_stride([1] * 4).set_data_type(self.f32)
+        self.graph.validate()
+        self.graph.build_operation_graph()
+        self.graph.create_execution_plans([self.cudnn.heur_mode.A, self.cudnn.heur_mode.FALLBACK])
+        self.graph.check_support()
+        self.graph.build_plans()
+        self.ports = [*inputs.values(), *data, *amaxes]
+        self.amaxes = [torch.zeros(1, device="cuda") for _ in amaxes]
+        size = max(1, self.graph.get_workspace_size())
+        self.workspace = torch.empty(size, dtype=torch.uint8, device="cuda")
+
+    def execute(self, *buffers: torch.Tensor) -> None:
+        """Takes the inputs, and then the FP8 results."""
+        bound = dict(zip(self.ports, (*buffers, *self.amaxes), strict=True))
+        self.graph.execute(bound, self.workspace, handle=self.handle)
+
+
 @functools.cache
-def _cudnn_graph(shape: tuple[int, ...], causal: bool) -> tuple[Any, Any, list[Any]]:
-    """The graph, its handle and its tensors: q, k, v, six scales, the output and two amaxes."""
-    cudnn = importlib.import_module("cudnn")
-    f32, e4m3 = cudnn.data_type.FLOAT, cudnn.data_type.FP8_E4M3
-    handle = cudnn.create_handle()
-    cudnn.set_stream(handle=handle, stream=torch.cuda.current_stream().cuda_stream)
-    graph = cudnn.pygraph(
-        io_data_type=e4m3, intermediate_data_type=f32, compute_data_type=f32, handle=handle
+def _cudnn_forward(shape: tuple[int, ...], causal: bool) -> _CudnnGraph:
+    graph = _CudnnGraph(shape)
+    scales = "descale_q", "descale_k", "descale_v", "descale_s", "scale_s", "scale_o"
+    inputs = graph.inputs("qkv", scales)
+    out, _, *amaxes = graph.graph.sdpa_fp8(
+        **inputs, attn_scale=shape[3] ** -0.5, use_causal_mask=causal, generate_stats=False
     )
-    batch, length, heads, head_size = shape
-    sizes = [batch, heads, length, head_size]
-    strides = [length * heads * head_size, head_size, heads * head_size, 1]
-    unit = [1, 1, 1, 1]
-    ports = {name: graph.tensor(sizes, strides, e4m3, name=name) for name in "qkv"}
-    for name in ("descale_q", "descale_k", "descale_v", "descale_s", "scale_s", "scale_o"):
-        ports[name] = graph.tensor(unit, unit, f32, name=name)
-    out, _, *amaxes = graph.sdpa_fp8(
-        **ports, attn_scale=head_size**-0.5, use_causal_mask=causal, generate_stats=False
-    )
-    out.set_output(True).set_dim(sizes).set_stride(strides).set_data_type(e4m3)
-    for amax in amaxes:
-        amax.set_output(True).set_dim(unit).set_stride(unit).set_data_type(f32)
-    graph.validate()
-    graph.build_operation_graph()
-    graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
-    graph.check_support()
-    graph.build_plans()
-    return graph, handle, [*ports.values(), out, *amaxes]
+    graph.build(inputs, [out], amaxes)
+    return graph
 
 
 def cudnn(shape: tuple[int, ...], causal: bool, out_amax: float) -> Fp8Peer:
     """On Hopper cuDNN writes FP8 only, so it needs the output's range beforehand."""
-    graph, handle, ports = _cudnn_graph(shape, causal)
+    graph = _cudnn_forward(shape, causal)
     out_scale = out_amax / E4M3_MAX
     # It rounds unnormalised probabilities, which are at most 1.
     constants = [torch.tensor(x, device="cuda") for x in (1 / E4M3_MAX, E4M3_MAX, 1 / out_scale)]
     out = torch.empty(shape, dtype=E4M3, device="cuda")
-    amaxes = [torch.zeros(1, device="cuda") for _ in range(2)]
-    workspace = torch.empty(max(1, graph.get_workspace_size()), dtype=torch.uint8, device="cuda")
 
     def run(inputs: Fp8Inputs) -> torch.Tensor:
-        buffers = (*inputs.data, *inputs.scales, *constants, out, *amaxes)
-        graph.execute(dict(zip(ports, buffers, strict=True)), workspace, handle=handle)
+        graph.execute(*inputs.data, *inputs.scales, *constants, out)
         return out
 
     return Fp8Peer(run, out_scale)
+
+
+def cudnn_backward(
+    tensors: Tensors, out: torch.Tensor, lse: torch.Tensor, grad_out: torch.Tensor, causal: bool
+) -> tuple[Callable[[], list[torch.Tensor]], list[float]]:
+    """A call that gives dQ, dK and dV, and their scales. A first run finds the delayed scales."""
+    batch, length, heads, head_size = out.shape
+    graph = _CudnnGraph(out.shape)
+    names = "q", "k", "v", "o", "dO"
+    delayed = "scale_dQ", "scale_dK", "scale_dV", "scale_dP", "descale_dP"
+    inputs = graph.inputs(
+        names, [*(f"descale_{n}" for n in names), "descale_s", "scale_s", *delayed]
+    )
+    rows = [batch, heads, length, 1], [heads * length, length, 1, 1]
+    inputs["stats"] = graph.graph.tensor(*rows, graph.f32, name="stats")
+    results = graph.graph.sdpa_fp8_backward(
+        **inputs, attn_scale=head_size**-0.5, use_causal_mask=causal
+    )
+    graph.build(inputs, results[:3], results[3:])
+
+    data, descales = _quantize_flat(*tensors, out, grad_out)
+    scales = [torch.tensor(x, device="cuda") for x in (1 / E4M3_MAX, E4M3_MAX, *[1.0] * 5)]
+    gradients = [torch.empty_like(x) for x in data[:3]]
+
+    def run() -> list[torch.Tensor]:
+        graph.execute(*data, *descales, *scales, lse, *gradients)
+        return gradients
+
+    # The amax of dS comes first, since the others depend on its rounding.
+    for _ in range(2):
+        run()
+        for scale, amax in zip(scales[2:], graph.amaxes, strict=False):
+            scale.copy_(E4M3_MAX / amax[0].clamp(min=1e-20))
+        scales[-1].copy_(1 / scales[-2])
+    return run, [1 / float(scale) for scale in scales[2:5]]
 
 
 def torch_sdpa(tensors: Tensors, causal: bool) -> Callable[[], torch.Tensor]:
