@@ -74,9 +74,15 @@ def _emit(
     return result
 
 
-def emit_center(function: Function, x: Value, bounds: Bounds) -> tuple[Value, Value]:
-    """The centered keys, and their mean."""
-    mean = _emit(function, bounds.mean_value(x), f"attn.key_mean {x}", [x], bounds)
+def emit_key_mean(function: Function, x: Value, bounds: Bounds) -> Value:
+    return _emit(function, bounds.mean_value(x), f"attn.key_mean {x}", [x], bounds)
+
+
+def emit_center(
+    function: Function, x: Value, bounds: Bounds, mean: Value | None = None
+) -> tuple[Value, Value]:
+    """The centered keys, and their mean, which is computed unless it is given."""
+    mean = mean or emit_key_mean(function, x, bounds)
     centered = dataclasses.replace(x, name=f"{x.name}.centered", dtype=torch.float32)
     return _emit(function, centered, f"attn.center {x}, {mean}", [x, mean], bounds), mean
 
@@ -96,16 +102,22 @@ def emit_quantize(
     return _emit(function, data, head, [x, scale], bounds)
 
 
-def emit_scaled(
+def emit_scale(
     function: Function, name: str, x: Value, scaling: Scaling, dtype: torch.dtype, bounds: Bounds
-) -> Scaled:
-    """Quantizes `x` by scales of its own."""
+) -> Value:
     scale = _scales.scale_value(f"{name}.scale", scaling.dtype, x, scaling.block, bounds)
     head = (
         f"attn.compute_scale {x} {_scales.block_text(scaling.block)} for "
         f"{ELEMENT_TYPES[dtype]} rounding<{scaling.rounding}>"
     )
-    _emit(function, scale, head, [x], bounds)
+    return _emit(function, scale, head, [x], bounds)
+
+
+def emit_scaled(
+    function: Function, name: str, x: Value, scaling: Scaling, dtype: torch.dtype, bounds: Bounds
+) -> Scaled:
+    """Quantizes `x` by scales of its own."""
+    scale = emit_scale(function, name, x, scaling, dtype, bounds)
     data = emit_quantize(function, x, scale, scaling.block, dtype, bounds, strict=True, name=name)
     return Scaled(data, scale, scaling.block, None)
 
@@ -167,14 +179,16 @@ def _translate(function: Function, options: _Options) -> None:
         scaling = recipe_scaling(recipe, name)
         is_static = f"{name}.scale" in function.tensors
         source, mean = x, None
+        if given_mean := _sequences.mean_argument(function, x, bounds):
+            source, _ = emit_center(function, x, bounds, given_mean)
+        elif is_centered(recipe, name) and not is_static:
+            source, mean = emit_center(function, x, bounds)
         if is_static:
             scale, block = _scales.scale_argument(function, x, options.layout, bounds, block)
-            data = emit_quantize(function, x, scale, block, options.dtype, bounds, strict=True)
+            data = emit_quantize(function, source, scale, block, options.dtype, bounds, strict=True)
         else:
             block = _scales.checked_block(f"the block of {name}", block)
             scaling = Scaling(block, scaling.dtype, options.rounding or scaling.rounding)
-            if is_centered(recipe, name):
-                source, mean = emit_center(function, x, bounds)
             scaled = emit_scaled(function, source.name, source, scaling, options.dtype, bounds)
             data = scaled.data
 
@@ -200,7 +214,7 @@ def _translate(function: Function, options: _Options) -> None:
             _scale_result(function, scaled, options.swizzle)
 
 
-_TENSOR_NAMES = (*OPERANDS, "q.scale", "k.scale", "v.scale", *_sequences.TENSOR_NAMES)
+_TENSOR_NAMES = (*OPERANDS, "q.scale", "k.scale", "v.scale", "k.mean", *_sequences.TENSOR_NAMES)
 _QUANTIZE = Operation("quantize", _TENSOR_NAMES, _Options, _translate)
 
 
@@ -232,6 +246,7 @@ def quantize(
     dtype: torch.dtype = torch.float8_e4m3fn,
     blocks: Sequence[Sequence[int] | None] = (None, None, None),
     scales: Sequence[torch.Tensor | float | None] = (None, None, None),
+    key_mean: torch.Tensor | None = None,
     rounding: str | None = None,
     swizzle: bool = False,
     pack: bool = True,
@@ -252,6 +267,7 @@ def quantize(
         dtype: E4M3 or E5M2.
         blocks: For each operand, a block as in `Quantized` to replace the recipe's.
         scales: For each operand, a static scale as in `Quantized` to replace the recipe's.
+        key_mean: A ``mean`` as in `Quantized` to subtract from the keys, whatever the recipe.
         rounding: How a scale follows from an amax, if not as the recipe says: ``"exact"``, ``"up"``
             to a power of two, or ``"ocp"``.
         swizzle: Pads and swizzles the MXFP8 scales that are computed here.
@@ -283,14 +299,16 @@ def quantize(
         for_backward,
     )
     bounds = query_lengths, key_lengths, cu_seqlens_q, cu_seqlens_k
-    results = iter(_QUANTIZE.call((q, k, v, *static, *bounds), options))
+    results = iter(_QUANTIZE.call((q, k, v, *static, key_mean, *bounds), options))
 
     operands = []
     for name, own_recipe, scale, block in zip(OPERANDS, names, static, chosen, strict=True):
         operand = Quantized(next(results), next(results) if scale is None else scale, block)
         operand.lengths = query_lengths if name == "q" else key_lengths
         operand.cu_seqlens = cu_seqlens_q if name == "q" else cu_seqlens_k
-        if scale is None and is_centered(own_recipe, name):
+        if name == "k" and key_mean is not None:
+            operand.mean = key_mean
+        elif scale is None and is_centered(own_recipe, name):
             operand.mean = next(results)
         if return_amax:
             operand.amax = next(results)

@@ -197,7 +197,7 @@ def fused_operand(x: Scaled) -> str:
     return f"{x.data}, {x.scale} {_scales.block_text(x.block)} : {x.data.type}, {x.scale.type}"
 
 
-def _window_extent(extent: object) -> int | None:
+def window_extent(extent: object) -> int | None:
     if extent is None or extent == -1:
         return None
     if not isinstance(extent, int | torch.SymInt) or extent < 0:
@@ -216,7 +216,7 @@ def _band(function: Function, options: ScoreOptions, q: Value, k: Value) -> list
                 "'bottom_right', as decoding needs"
             )
         alignment = "top_left"
-    left, right = _window_extent(options.window_left), _window_extent(options.window_right)
+    left, right = window_extent(options.window_left), window_extent(options.window_right)
     if alignment:
         parts, right = [f"causal {alignment}"], None
     elif left is not None or right is not None or "alibi_slopes" in function.tensors:
