@@ -1,34 +1,32 @@
-"""FP8 attention for PyTorch.
+"""FP8 attention for PyTorch and ONNX.
 
 Each call is translated into a small function in the ``attn`` MLIR dialect, which libfp8attn
 compiles once and then launches. See docs/pytorch.md.
+
+PyTorch is optional and slow to import, so the commands and `fp8attn.onnx` go without it. Unless it
+is loaded already, the names that need it are imported at their first use.
 """
 
-from fp8attn._attention import attention
-from fp8attn._cache import append
-from fp8attn._decode import decode, mla_decode
-from fp8attn._delayed import DelayedScaling
-from fp8attn._errors import ArgumentError, Error
-from fp8attn._gradient import Gradients, attention_backward
-from fp8attn._merge import merge
-from fp8attn._quantize import quantize, recipes
-from fp8attn._quantized import Quantized
-from fp8attn._sdpa import scaled_dot_product_attention
+import importlib
+import sys
+from typing import TYPE_CHECKING
+
+from fp8attn._errors import ArgumentError as ArgumentError
+from fp8attn._errors import Error as Error
 
 __version__ = "0.1.0"
-__all__ = [
-    "ArgumentError",
-    "DelayedScaling",
-    "Error",
-    "Gradients",
-    "Quantized",
-    "append",
-    "attention",
-    "attention_backward",
-    "decode",
-    "merge",
-    "mla_decode",
-    "quantize",
-    "recipes",
-    "scaled_dot_product_attention",
-]
+
+if TYPE_CHECKING or "torch" in sys.modules:
+    from fp8attn._api import *  # noqa: F403
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("bench", "distributed", "huggingface", "onnx"):
+            return importlib.import_module(f"fp8attn.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            api = importlib.import_module("fp8attn._api")
+            globals().update({x: getattr(api, x) for x in ["__all__", *api.__all__]})
+        if name not in globals():
+            raise AttributeError(f"module 'fp8attn' has no attribute {name!r}")
+        return globals()[name]
