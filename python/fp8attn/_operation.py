@@ -136,7 +136,8 @@ class Operation:
             self._function(tensors, options)  # Names the argument that is of the wrong kind.
             raise
         if launch is None:
-            launch = Launch(self._function(tensors, options), self.tensor_names, pipeline_options)
+            function = self._function(tensors, options)
+            launch = Launch(function, self.tensor_names or [*function.tensors], pipeline_options)
             if len(self.launches) >= MAX_LAUNCHES:
                 self.launches.clear()
             self.launches[key] = launch

@@ -146,6 +146,15 @@ def mx_scale(g: Graph, x: Value, axis: int, block: int = 32, dtype: str = "f8E4M
     return g.cast_up(g.apply("div", amax, FP8_MAX[dtype]))
 
 
+def mx_dequantize(g: Graph, codes: Value, scale: Value, axis: int, block: int, dtype: str) -> Value:
+    axis, shape = codes.axis(axis), list(codes.shape)
+    shape[axis] = g.symbols.ceildiv(shape[axis], block)
+    if scale.rank == 2 and axis == codes.rank - 1 and list(scale.shape) != shape:
+        # Transformer Engine keeps scales as a padded matrix, with a row for each token.
+        scale = g.reshape(g.slice(scale, [0, 0], [sizes.product(shape[:-1]), shape[-1]]), shape)
+    return dequantize(g, codes, expand_blocks(g, scale, codes, axis, block), dtype)
+
+
 def attention_scores(g: Graph, q: Value, k: Value, scale: float | None) -> Value:
     """The scaled f32 scores of ``[..., heads, tokens, channels]``, with grouped heads."""
     if scale is None:

@@ -99,12 +99,16 @@ class Explanation:
         rows = [f"attention {n}: {attention}" for n, attention in enumerate(self.attentions)]
         return "\n".join([*rows, self.summary])
 
+    @property
+    def first_miss(self) -> str | None:
+        """One line on the first attention that does not fuse."""
+        miss = next((a for a in self.attentions if not a.fused), None)
+        return miss and printable(f"{self.summary}; at {miss.blocker}, {miss.reason}; {miss.fix}")
+
     def require_fused(self) -> None:
         """Raises unless there are attentions, and all of them fuse."""
-        if miss := next((a for a in self.attentions if not a.fused), None):
-            raise Error(printable(f"{self.summary}; at {miss.blocker}, {miss.reason}; {miss.fix}"))
-        if not self.attentions:
-            raise Error(self.summary)
+        if self.first_miss or not self.attentions:
+            raise Error(self.first_miss or self.summary)
 
 
 def _size(graph: Graph, terms: list[list[Any]]) -> Dim:

@@ -1,17 +1,15 @@
 """What the commands do with an ONNX model."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import onnx.version_converter
 
+from fp8attn import _arrays
 from fp8attn._commands import Arrays, Check, Options, Run
 from fp8attn._errors import Error
 from fp8attn._graph import Attention, Explanation, capture
-from fp8attn._graph.composites import FP8_MAX
-from fp8attn._graph.explanation import ROLES
 from fp8attn._outputs import check_output
 from fp8attn.onnx import _insert
 from fp8attn.onnx._files import Model
@@ -107,40 +105,13 @@ def insert_quantizers(path: Path, output: Path, options: Options) -> Explanation
     return found
 
 
-def _saturated(data: np.ndarray, divisor: np.ndarray, blocks: Sequence[int], limit: float) -> float:
-    divisor = np.expand_dims(divisor, [axis for axis, block in enumerate(blocks) if not block])
-    for axis, block in enumerate(blocks):
-        if block > 1:
-            divisor = divisor.take(np.arange(data.shape[axis]) // block, axis)
-    return float(np.count_nonzero(np.abs(data) > limit * np.abs(divisor)) / max(data.size, 1))
-
-
-class _Probe:
-    """The extra outputs with which one attention is checked."""
-
-    def __init__(self, rewrite: Rewrite, attention: Attention) -> None:
-        assert attention.fusion
-        output, arguments = attention.fusion.output, attention.fusion.arguments
-        self.names = [rewrite.expose(x[output]) for x in (rewrite.results, rewrite.references)]
-        self.operands = {}
-        for role, operand in zip(ROLES, attention.operands, strict=True):
-            divisor = arguments.get(f"{role}_divisor") or arguments.get(f"{role}_scale")
-            if divisor and arguments[role].dtype not in FP8_MAX:
-                names = [
-                    rewrite.expose(rewrite.emitter.value(x)) for x in (arguments[role], divisor)
-                ]
-                self.operands[role] = names, operand.blocks or (), FP8_MAX[operand.fp8_type or ""]
-
-    def read(self, outputs: Arrays) -> Check:
-        result, reference = (outputs[name].astype(np.float64) for name in self.names)
-        # Without a guard, the graph gives NaN for a row that keeps no key, and the kernel zeros.
-        reference[np.isnan(reference) & (result == 0)] = 0
-        error = np.linalg.norm(result - reference) / (np.linalg.norm(reference) or 1)
-        saturated = {
-            role: _saturated(outputs[data], outputs[divisor], blocks, limit)
-            for role, ((data, divisor), blocks, limit) in self.operands.items()
-        }
-        return Check(float(error), saturated)
+def _probe(rewrite: Rewrite, attention: Attention) -> Callable[[Arrays], Check]:
+    """Adds the outputs with which one attention is checked."""
+    assert attention.fusion
+    names = [x[attention.fusion.output] for x in (rewrite.results, rewrite.references)]
+    names += map(rewrite.emitter.value, _arrays.checked_values(attention))
+    names = list(map(rewrite.expose, names))
+    return lambda outputs: _arrays.check(attention, *(outputs[name] for name in names))
 
 
 def run(path: Path, inputs: Arrays, options: Options, check: bool) -> Run:
@@ -150,10 +121,8 @@ def run(path: Path, inputs: Arrays, options: Options, check: bool) -> Run:
         raise Error(f"{path} is already fused: --check needs the original model")
     rewrite, found = _rewrite(model, options, references=check)
     probes = [
-        _Probe(rewrite, attention) for attention in found.attentions if check and attention.fusion
+        _probe(rewrite, attention) for attention in found.attentions if check and attention.fusion
     ]
     rewrite.commit()
     outputs = Session(model).run(inputs)
-    return Run(
-        found, {name: outputs[name] for name in names}, [probe.read(outputs) for probe in probes]
-    )
+    return Run(found, {name: outputs[name] for name in names}, [probe(outputs) for probe in probes])

@@ -77,17 +77,10 @@ def _mx_quantize(n: Node) -> list[Value]:
 
 
 def _mx_dequantize(n: Node) -> Value:
-    g, codes, scale = n.g, _as(n, n[0], _E4M3), _as(n, n[1], _E8M0)
-    axis, block = codes.axis(n.attribute("axis", -1)), n.attribute("block_size", _MX_BLOCK)
-    shape = list(codes.shape)
-    shape[axis] = g.symbols.ceildiv(shape[axis], block)
-    if scale.rank == 2 and axis == codes.rank - 1 and list(scale.shape) != shape:
-        # Transformer Engine keeps scales as a padded matrix, with a row for each token.
-        scale = g.reshape(g.slice(scale, [0, 0], [sizes.product(shape[:-1]), shape[-1]]), shape)
+    codes, scale = _as(n, n[0], _E4M3), _as(n, n[1], _E8M0)
+    axis, block = n.attribute("axis", -1), n.attribute("block_size", _MX_BLOCK)
     dtype = dtype_of(n.attribute("output_dtype", TensorProto.FLOAT))
-    return composites.dequantize(
-        g, codes, composites.expand_blocks(g, scale, codes, axis, block), dtype
-    )
+    return composites.mx_dequantize(n.g, codes, scale, axis, block, dtype)
 
 
 OPS: dict[str, Translation] = {"DequantizeLinear": _dequantize, "QuantizeLinear": _quantize}

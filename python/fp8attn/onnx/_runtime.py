@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from fp8attn import _library
+from fp8attn import _arrays, _library
 from fp8attn._errors import ArgumentError, Error
 from fp8attn.onnx._emit import Emitter
 from fp8attn.onnx._files import Model, is_standard
@@ -114,38 +114,13 @@ def _convert(x: ValueInfoProto, array: Any, named_sizes: dict[str, tuple[str, in
         n.dim_value if n.HasField("dim_value") else n.dim_param or "?" for n in declared.shape.dim
     ]
     if declared.HasField("shape"):
-        if len(wanted) != array.ndim or any(
-            isinstance(n, int) and 0 <= n != size
-            for n, size in zip(wanted, array.shape, strict=True)
-        ):
-            raise ArgumentError(f"input {x.name!r} must be {wanted}, but is {list(array.shape)}")
-        for name, size in zip(wanted, array.shape, strict=True):
-            if isinstance(name, str) and name != "?":
-                other, earlier = named_sizes.setdefault(name, (x.name, size))
-                if size != earlier:
-                    raise ArgumentError(
-                        f"{name!r} is {earlier} in input {other!r}, but {size} in {x.name!r}"
-                    )
+        _arrays.check_shape(x.name, array, wanted, named_sizes)
     if not (dtype := DTYPES.get(declared.elem_type)):
         return array
     numpy_type = (
         np.float32 if _is_narrow(dtype) else helper.tensor_dtype_to_np_dtype(declared.elem_type)
     )
-    if not np.can_cast(array.dtype, np.float64):
-        raise ArgumentError(
-            f"input {x.name!r} must hold numbers, but has type {array.dtype}; "
-            "save bfloat16 and FP8 as float32"
-        )
-    with np.errstate(all="ignore"):
-        converted = array.astype(numpy_type, order="C")
-    fits = (
-        np.isfinite(converted) == np.isfinite(array)
-        if converted.dtype.kind == "f"
-        else converted == array
-    )
-    if not fits.all():
-        raise ArgumentError(f"input {x.name!r} holds {array[~fits].flat[0]}, which is no {dtype}")
-    return converted
+    return _arrays.convert(x.name, array, numpy_type, dtype)
 
 
 class Session:
