@@ -36,6 +36,7 @@ def attention(
     sinks: torch.Tensor | None = None,
     scale: float | None = None,
     recipe: str | DelayedScaling = "auto",
+    rotate: bool = False,
     alibi_slopes: torch.Tensor | None = None,
     bias: torch.Tensor | None = None,
     mask: torch.Tensor | None = None,
@@ -65,6 +66,8 @@ def attention(
         sinks: ``[heads]`` logits that join the softmax's denominator.
         scale: ``1 / sqrt(head size)`` by default.
         recipe: One of `recipes`, or a `DelayedScaling`.
+        rotate: Gives float Q and K a Hadamard rotation before they are rounded, which helps if a
+            few channels are much larger than the rest.
         alibi_slopes: ``[heads]`` or ``[batch, heads]``; subtracts slope times distance.
         bias: Added to the scores; broadcasts to ``[batch, heads, queries, keys]``.
         mask: Booleans that broadcast likewise. True keeps the key.
@@ -85,6 +88,8 @@ def attention(
         zeros, and a log-sum-exp of minus infinity.
     """
     if isinstance(recipe, DelayedScaling) or needs_gradient(q, k, v, sinks, alibi_slopes, bias):
+        if rotate:
+            raise ArgumentError("rotate cannot be used with autograd or delayed scaling")
         # fmt: off
         return attention_with_gradient(
             attention, q, k, v, sinks,
@@ -128,7 +133,7 @@ def attention(
         q_block, k_block, v_block, (q_swizzled, k_swizzled, v_swizzled), (q_for, k_for, v_for),
         packed_head_size, layout, out_layout or layout,
         causal_alignment(causal), query_lengths is key_lengths and cu_seqlens_q is cu_seqlens_k,
-        *window_extents(window), softcap, scale, recipe, exact,
+        *window_extents(window), softcap, scale, recipe, rotate, exact,
         return_lse, return_max_logit, out_dtype,
     )
     # fmt: on

@@ -87,6 +87,11 @@ def emit_center(
     return _emit(function, centered, f"attn.center {x}, {mean}", [x, mean], bounds), mean
 
 
+def emit_rotate(function: Function, x: Value, bounds: Bounds) -> Value:
+    rotated = dataclasses.replace(x, name=f"{x.name}.rotated", dtype=torch.bfloat16)
+    return _emit(function, rotated, f"attn.rotate {x}", [x], bounds)
+
+
 def emit_quantize(
     function: Function,
     x: Value,

@@ -54,8 +54,9 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
     *,
     recipe: str | DelayedScaling = "auto",
+    rotate: bool = False,
 ) -> torch.Tensor:
-    """Torch's function of this name, in FP8. `recipe` is as in `attention`."""
+    """Torch's function of this name, in FP8. `recipe` and `rotate` are as in `attention`."""
     check_no_dropout("dropout_p", dropout_p)
     causal: bool | str = "top_left" if is_causal else False
     if attn_mask is not None and isinstance(attn_mask, CausalBias):
@@ -92,6 +93,7 @@ def scaled_dot_product_attention(
         causal=causal,
         scale=scale,
         recipe=recipe,
+        rotate=rotate,
         mask=mask,
         bias=bias,
     )

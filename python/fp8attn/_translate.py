@@ -23,6 +23,7 @@ from fp8attn._quantize import (
     Scaled,
     emit_center,
     emit_quantize,
+    emit_rotate,
     emit_scaled,
     is_centered,
     packed_shape,
@@ -62,6 +63,7 @@ class Options(NamedTuple):
     softcap: float | None
     scale: float | None
     recipe: str
+    rotate: bool
     exact: bool
     return_lse: bool
     return_max_logit: bool
@@ -185,11 +187,19 @@ def check_operands(q: Value, k: Value, v: Value, layout: str) -> None:
             raise ArgumentError(f"{x.name} must have a positive head size, but has 0")
 
 
-def _scaled(function: Function, x: Value | Scaled, recipe: str, bounds: Bounds) -> Scaled:
+def _rotated(function: Function, name: str, x: Value | Scaled, bounds: Bounds) -> Value:
+    if isinstance(x, Scaled):
+        raise ArgumentError(f"rotate=True acts before rounding, but {name} is already Quantized")
+    return emit_rotate(function, x, bounds)
+
+
+def _scaled(
+    function: Function, name: str, x: Value | Scaled, recipe: str, bounds: Bounds
+) -> Scaled:
     if isinstance(x, Scaled):
         return x
-    scaling, e4m3 = recipe_scaling(recipe, x.name), torch.float8_e4m3fn
-    x, mean = emit_center(function, x, bounds) if is_centered(recipe, x.name) else (x, None)
+    scaling, e4m3 = recipe_scaling(recipe, name), torch.float8_e4m3fn
+    x, mean = emit_center(function, x, bounds) if is_centered(recipe, name) else (x, None)
     return dataclasses.replace(emit_scaled(function, x.name, x, scaling, e4m3, bounds), mean=mean)
 
 
@@ -360,10 +370,13 @@ def translate(function: Function, options: Options) -> None:
     output = Value("output", dtype, [*q.shape[:3], v.shape[3]], q.static)
     tail = ["exponential<exact>"] * options.exact + clauses(function, options, q, k, bounds)
 
+    if options.rotate:
+        query = _rotated(function, "q", query, bounds["q"])
+        key = _rotated(function, "k", key, bounds["k"])
     operands = {"query": query, "key": key, "value": value}
     if any(isinstance(x, Scaled) for x in operands.values()):
         scaled = {
-            role: _scaled(function, x, options.recipe, bounds[role[0]])
+            role: _scaled(function, role[0], x, options.recipe, bounds[role[0]])
             for role, x in operands.items()
         }
         head = ["attn.fused", *(f"{role}({fused_operand(x)})" for role, x in scaled.items())]
@@ -372,8 +385,8 @@ def translate(function: Function, options: Options) -> None:
         if out_scale:
             head.append(f"output_scale({out_scale.typed})")
     else:
-        head = ["attn.sdpa", f"query({q.typed})", f"key({k.typed})", f"value({v.typed})"]
-        head.append(f"recipe<{options.recipe}>")
+        floats = (f"{role}({x.typed})" for role, x in operands.items() if isinstance(x, Value))
+        head = ["attn.sdpa", *floats, f"recipe<{options.recipe}>"]
         if out_scale:
             output = dataclasses.replace(output, dtype=torch.float32)
 

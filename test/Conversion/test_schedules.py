@@ -36,6 +36,13 @@ def auto_attention(head_size, value_size, band):
     }}"""
 
 
+def rotated_attention(head_size, value_size, band):
+    q, k = (tensor(heads, "?", head_size, "bf16") for heads in (8, 2))
+    rotations = f"%qr = attn.rotate %q : {q} -> {q}\n%kr = attn.rotate %k : {k} -> {k}\n"
+    source = auto_attention(head_size, value_size, band).replace("%out =", rotations + "%out =")
+    return source.replace("query(%q", "query(%qr").replace("key(%k", "key(%kr")
+
+
 def compile_source(source, *options):
     command = [COMPILER, "-", *options]
     return subprocess.run(command, input=source, capture_output=True, text=True, check=False)
@@ -59,6 +66,11 @@ def check_assembly(source, directory):
 @pytest.mark.parametrize("attention", [fp8_attention, auto_attention])
 def test_schedule_assembles_cleanly(attention, head_size, value_size, band, tmp_path):
     check_assembly(attention(head_size, value_size, band), tmp_path)
+
+
+@pytest.mark.parametrize("head_size", [64, 128, 256])
+def test_rotations_assemble_cleanly(head_size, tmp_path):
+    check_assembly(rotated_attention(head_size, head_size, ""), tmp_path)
 
 
 @pytest.mark.parametrize(

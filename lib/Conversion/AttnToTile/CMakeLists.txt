@@ -25,6 +25,7 @@ add_fp8attn_library(FP8AttnAttnToTile
   QuantizeKernel.cpp
   Rebase.cpp
   RescaledSoftmax.cpp
+  Rotation.cpp
   RowKernels.cpp
   RunningSum.cpp
   Scales.cpp

@@ -11,8 +11,8 @@ using attn::kKeyMeanSamples;
 using vector::CombiningKind;
 
 /// An empty sequence reads some other token.
-static Value loadSamples(TileBuilder &b, const TileOrigin &origin,
-                         RankedTensorType tile, Value keys) {
+Value fp8attn::loadKeySamples(TileBuilder &b, const TileOrigin &origin,
+                              RankedTensorType tile, Value keys) {
   auto type = RankedTensorType::get(
       {kKeyMeanSamples, tile.getDimSize(1)}, getElementTypeOrSelf(keys),
       tile::getLayout(tile).mapSteps(
@@ -30,15 +30,15 @@ static Value loadSamples(TileBuilder &b, const TileOrigin &origin,
 }
 
 Value fp8attn::buildKeyMean(TileBuilder &b, const TileOrigin &origin,
-                            RankedTensorType tile, Value keys) {
-  Value samples = b.convert(loadSamples(b, origin, tile, keys), b.getF32Type());
+                            Value samples) {
+  samples = b.convert(samples, b.getF32Type());
   auto sumSquares = [&](Value values) {
     return b.reduce(CombiningKind::ADD, b.mul(values, values), {1, 1});
   };
   Value energy = b.mul(sumSquares(samples), 1.0 / kKeyMeanSamples);
-  Value mean =
-      b.mul(b.reduce(CombiningKind::ADD, samples, {1, tile.getDimSize(1)}),
-            1.0 / kKeyMeanSamples);
+  Value mean = b.mul(b.reduce(CombiningKind::ADD, samples,
+                              {1, getTileType(samples).getDimSize(1)}),
+                     1.0 / kKeyMeanSamples);
   // Nothing exceeds an energy that is infinite or NaN.
   Value floor =
       b.mul(energy, attn::kKeyMeanThreshold * attn::kKeyMeanThreshold);

@@ -11,10 +11,13 @@
 
 namespace fp8attn {
 
-/// The mean of the tile's sequence and head in the memref `keys`, which is not
-/// empty. Every tile derives the same bits, which saves a launch.
+/// The samples of the tile's sequence and head in the memref `keys`, which is
+/// not empty.
+mlir::Value loadKeySamples(TileBuilder &b, const TileOrigin &origin,
+                           mlir::RankedTensorType tile, mlir::Value keys);
+/// Every tile derives the same bits, which saves a launch.
 mlir::Value buildKeyMean(TileBuilder &b, const TileOrigin &origin,
-                         mlir::RankedTensorType tile, mlir::Value keys);
+                         mlir::Value samples);
 
 mlir::Value loadKeyMean(TileBuilder &b, const TileOrigin &origin,
                         mlir::RankedTensorType tile, mlir::Value memref);

@@ -42,11 +42,12 @@ RankedTensorType JobShape::getTile(const Job &job) const {
                                b.getAttr<tile::LayoutAttr>(rows, columns));
 }
 
-/// Whether an op has no bounds, no saturation, and a scale that comes from its
-/// own tile and serves all channels.
+/// Whether an op has no bounds, saturation or rotation, and a scale that comes
+/// from its own tile and serves all channels.
 static bool isPlain(Operation *op) {
   auto quantize = dyn_cast<attn::QuantizeOp>(op);
-  if (quantize && !fitsInTile(quantize.getBlocks(), kTileRows))
+  if (isa<attn::RotateOp>(op) ||
+      (quantize && !fitsInTile(quantize.getBlocks(), kTileRows)))
     return false;
   attn::BlocksAttr blocks = getBlocks(op);
   return !getBounds(op) && (!blocks || blocks.isWhole(attn::Channels)) &&

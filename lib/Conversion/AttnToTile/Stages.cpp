@@ -33,7 +33,7 @@ static bool isTileLocal(Value operand, Operation *user) {
     return false;
   // The samples of a mean lie in other tiles.
   if (!isSummary(definition))
-    return !isa<attn::KeyMeanOp>(user);
+    return !isa<attn::KeyMeanOp>(user) || getResampledRotation(operand);
   if (isa<attn::KeyMeanOp>(definition))
     return isa<attn::CenterOp>(user);
   attn::BlocksAttr blocks = getBlocks(definition);
@@ -74,6 +74,10 @@ static void foldQuantizer(Job &job, Value data, attn::FusedOp op) {
       getRaisedFlags(source.getDefiningOp()) &&
       source.getType().getDimSize(attn::Channels) % Host::kRowAlignment == 0;
   if (!rebases && source.getType().getElementTypeBitWidth() != 16)
+    return;
+  // A rotation is in registers already, and FP8 takes less room than its
+  // result.
+  if (source.getDefiningOp<attn::RotateOp>())
     return;
 
   attn::BlocksAttr userBlocks =

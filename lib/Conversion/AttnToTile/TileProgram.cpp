@@ -4,6 +4,7 @@
 
 #include "KeyMean.h"
 #include "Rebase.h"
+#include "Rotation.h"
 
 #include "fp8attn/Dialect/Attn/IR/Packing.h"
 
@@ -53,6 +54,12 @@ attn::AmaxOp fp8attn::getSeparateAmax(attn::ComputeScaleOp op) {
   if (fitsInTile(op.getBlocks(), attn::kPackedKeys))
     return nullptr;
   return cast<attn::AmaxOp>(op->getPrevNode());
+}
+
+attn::RotateOp fp8attn::getResampledRotation(Value keys) {
+  auto rotate = keys.getDefiningOp<attn::RotateOp>();
+  Operation *source = rotate ? rotate.getInput().getDefiningOp() : nullptr;
+  return source && isTileOp(source) ? nullptr : rotate;
 }
 
 Values fp8attn::getPackedSizes(Host &host, ValueRange sizes,
@@ -189,6 +196,12 @@ Value TileProgram::getMean(Value tensor) {
   return mean;
 }
 
+Value TileProgram::getKeySamples(Value tensor) {
+  if (attn::RotateOp rotate = getResampledRotation(tensor))
+    return buildRotation(b, rotate, getKeySamples(rotate.getInput()));
+  return loadKeySamples(b, origin, tile, getChannelRuns(host, tensor));
+}
+
 Value TileProgram::getAmax(Value tensor, attn::BlocksAttr blocks) {
   auto center = tensor.getDefiningOp<attn::CenterOp>();
   if (center && !host.getBuffer(tensor) && countPieces(blocks, tile)[0] == 1 &&
@@ -219,6 +232,8 @@ Value TileProgram::evaluate(Operation *op) {
   Type element = getElementTypeOrSelf(op->getResult(0));
   if (auto center = dyn_cast<attn::CenterOp>(op))
     return buildCenter(b, origin, data, getMean(center.getMean()));
+  if (auto rotate = dyn_cast<attn::RotateOp>(op))
+    return buildRotation(b, rotate, data);
   if (!getBlocks(op))
     return b.convert(data, element);
   Value scales =
@@ -269,7 +284,7 @@ void TileProgram::run(Operation *op) {
       .Case([&](attn::KeyMeanOp) {
         // The tile's own loads overlap the reduction of the samples.
         getData(input);
-        Value mean = buildKeyMean(b, origin, tile, getChannelRuns(host, input));
+        Value mean = buildKeyMean(b, origin, getKeySamples(input));
         values[result] = mean;
         if (Value buffer = host.getBuffer(result))
           storeKeyMean(b, origin, mean, buffer);

@@ -71,6 +71,7 @@ public:
 
 private:
   mlir::Value getMean(mlir::Value tensor);
+  mlir::Value getKeySamples(mlir::Value tensor);
   mlir::Value getAmax(mlir::Value tensor, attn::BlocksAttr blocks);
   mlir::Value getScale(attn::ComputeScaleOp op);
   /// The result of an op that gives a value per element.
@@ -93,6 +94,10 @@ private:
 /// The `attn.amax` that a scale follows from, if an earlier launch must find it
 /// because its blocks span tiles.
 attn::AmaxOp getSeparateAmax(attn::ComputeScaleOp op);
+
+/// The rotation that gives these keys, if its input is in memory. Their mean
+/// then rotates its own samples, rather than wait for the other tiles.
+attn::RotateOp getResampledRotation(mlir::Value keys);
 
 } // namespace fp8attn
 

@@ -160,6 +160,14 @@ func.func @center_output(%x: tensor<2x4x8x64xf16>, %m: tensor<2x4x64xf32>) {
 
 // -----
 
+func.func @rotate_head_size(%x: tensor<2x4x8x?xf16>) {
+  // expected-error @+1 {{needs a static head size, but the output is 'tensor<2x4x8x?xbf16>' (R1)}}
+  %0 = attn.rotate %x : tensor<2x4x8x?xf16> -> tensor<2x4x8x?xbf16>
+  return
+}
+
+// -----
+
 func.func @swizzle_blocks(%s: tensor<1x2x130x4xf8E8M0FNU>) {
   // expected-error @+1 {{blocks must be [1, 1, 1, 32] or [1, 1, 32, 1], but are [1, 1, 1, 16] (W1)}}
   %0 = attn.swizzle_scales %s blocks [1, 1, 1, 16] : tensor<1x2x130x4xf8E8M0FNU> -> tensor<1x2x2x1x512xf8E8M0FNU>

@@ -97,7 +97,7 @@ FailureOr<HostTensor> Evaluator::visit(SequenceOpInterface op) {
   const HostTensor &input = get(op.getInput());
   // Only (Q2) needs a static result: `define` checks the others' sizes.
   auto type = cast<ShapedType>(op->getResult(0).getType());
-  Shape shape = isa<QuantizeOp, DequantizeOp, CenterOp>(op)
+  Shape shape = isa<QuantizeOp, DequantizeOp, CenterOp, RotateOp>(op)
                     ? input.shape
                     : Shape(type.getShape());
   if (failed(verifySizes(op, shape)) ||
@@ -134,6 +134,10 @@ FailureOr<HostTensor> Evaluator::visit(SequenceOpInterface op) {
       .Case([&](CenterOp op) {
         return roundTo(f32,
                        shift(input, sequences, get(op.getMean()), /*sign=*/-1));
+      })
+      .Case([&](RotateOp op) {
+        return roundTo(elementType,
+                       rotate(input, sequences, op.getGroupSize()));
       })
       .DefaultUnreachable("unknown op on sequences");
 }

@@ -69,6 +69,9 @@ HostTensor computeKeyMean(const HostTensor &keys,
 HostTensor shift(const HostTensor &keys, const HostSequences &sequences,
                  const HostTensor &mean, double sign);
 
+HostTensor rotate(const HostTensor &input, const HostSequences &sequences,
+                  int64_t group);
+
 mlir::FailureOr<std::vector<HostTensor>>
 computeAttention(AttentionOpInterface op, const Environment &environment);
 

@@ -208,3 +208,18 @@ HostTensor attn::shift(const HostTensor &keys, const HostSequences &sequences,
               });
   return output;
 }
+
+HostTensor attn::rotate(const HostTensor &input, const HostSequences &sequences,
+                        int64_t group) {
+  HostTensor output = getFilled(input.shape);
+  forEachUsed(input.shape, sequences,
+              [&](ArrayRef<int64_t> index, int64_t position, int64_t) {
+                int64_t i = index[Channels] % group;
+                for (int64_t j : llvm::seq(group)) {
+                  double sign = llvm::popcount<uint64_t>(i & j) % 2 ? -1 : 1;
+                  output.values[position] +=
+                      sign * input.values[position - i + j] / std::sqrt(group);
+                }
+              });
+  return output;
+}

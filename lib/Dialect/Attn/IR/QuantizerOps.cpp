@@ -1,4 +1,4 @@
-//===- QuantizerOps.cpp - Quantizers, packing and centering ---------------===//
+//===- QuantizerOps.cpp - Quantizers, and what prepares their data --------===//
 
 #include "Verification.h"
 #include "fp8attn/Dialect/Attn/IR/Packing.h"
@@ -6,6 +6,8 @@
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace fp8attn;
@@ -258,5 +260,16 @@ void CenterOp::build(OpBuilder &builder, OperationState &state, Value input,
 LogicalResult CenterOp::verify() {
   if (failed(verifyMean(*this, getMean())))
     return failure();
+  return verifyOutputShape(*this, getOutput());
+}
+
+int64_t RotateOp::getGroupSize() {
+  return std::gcd(getType().getDimSize(Channels), 64);
+}
+
+LogicalResult RotateOp::verify() {
+  if (getType().isDynamicDim(Channels))
+    return emitOpError("needs a static head size, but the output is ")
+           << getType() << " (R1)";
   return verifyOutputShape(*this, getOutput());
 }

@@ -51,6 +51,7 @@ static SmallVector<Value> decompose(LinalgBuilder &b, Operation *op) {
         return Results{buildShift(b, op.getInput(), op.getMean(), /*sign=*/-1,
                                   op.getBounds())};
       })
+      .Case([&](RotateOp op) { return Results{buildRotate(b, op)}; })
       .Case<SdpaOp, FusedOp>([&](auto op) { return buildAttention(b, op); })
       .Case([&](AppendOp op) { return Results{buildAppend(b, op)}; })
       .Case([&](SplitKeysOp op) {

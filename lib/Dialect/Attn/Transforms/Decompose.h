@@ -43,6 +43,8 @@ mlir::Value buildKeyMean(LinalgBuilder &b, mlir::Value keys,
 mlir::Value buildShift(LinalgBuilder &b, mlir::Value keys, mlir::Value mean,
                        double sign, SequenceBounds bounds);
 
+mlir::Value buildRotate(LinalgBuilder &b, RotateOp op);
+
 llvm::SmallVector<mlir::Value> buildAttention(LinalgBuilder &b, SdpaOp op);
 llvm::SmallVector<mlir::Value> buildAttention(LinalgBuilder &b, FusedOp op);
 llvm::SmallVector<mlir::Value> buildGradients(LinalgBuilder &b,

@@ -1,9 +1,10 @@
-//===- DecomposeCentering.cpp - The mean of the keys in linalg ------------===//
+//===- DecomposeCentering.cpp - Centering and rotation in linalg ----------===//
 
 #include "Decompose.h"
 #include "SequenceBuilder.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -65,4 +66,39 @@ Value attn::buildShift(LinalgBuilder &b, Value keys, Value mean, double sign,
     Value sum = b.make<arith::AddFOp>(b.toF32(x[0]), shift);
     return b.make<arith::SelectOp>(isUsed, sum, b.getF32(0));
   });
+}
+
+Value attn::buildRotate(LinalgBuilder &b, RotateOp op) {
+  int64_t group = op.getGroupSize();
+  Value input = SequenceBuilder(b, op.getInput(), op.getBounds())
+                    .align(op.getInput(), /*block=*/1);
+  Value magnitude = b.getF32(1 / std::sqrt(group));
+  Value matrix =
+      b.map({b.getIndexAttr(group), b.getIndexAttr(group)}, b.getF32Type(), {},
+            [&](ValueRange) {
+              Value common =
+                  b.make<arith::AndIOp>(b.getLoopIndex(0), b.getLoopIndex(1));
+              Value count = b.make<math::CtPopOp>(
+                  b.make<arith::IndexCastOp>(b.getI32Type(), common));
+              return b.make<arith::SelectOp>(
+                  b.make<arith::TruncIOp>(b.getI1Type(), count),
+                  b.make<arith::NegFOp>(magnitude), magnitude);
+            });
+
+  SmallVector<ReassociationIndices> groups = {
+      {Batch}, {Heads}, {Sequence}, {Channels, Channels + 1}};
+  SmallVector<OpFoldResult> sizes = b.getSizes(input);
+  sizes.back() = b.getIndexAttr(op.getType().getDimSize(Channels) / group);
+  sizes.push_back(b.getIndexAttr(group));
+  Value zeros = b.fill(sizes, b.getF32(0));
+  Value grouped = b.make<tensor::ExpandShapeOp>(zeros.getType(), b.toF32(input),
+                                                groups, sizes);
+  AffineExpr batch, head, token, part, i, j;
+  bindDims(b.getContext(), batch, head, token, part, i, j);
+  Value rotated = b.reduce(
+      {{grouped, {batch, head, token, part, j}}, {matrix, {i, j}}}, zeros,
+      [&](ValueRange x) {
+        return b.make<arith::AddFOp>(x[2], b.make<arith::MulFOp>(x[0], x[1]));
+      });
+  return b.make<tensor::CollapseShapeOp>(rotated, groups);
 }

@@ -256,6 +256,32 @@ def Attn_CenterOp : Attn_SequenceOp<"center",
                                  "SequenceBounds":$bounds)>];
 }
 
+def Attn_RotateOp : Attn_SequenceOp<"rotate", (ins Attn_FloatTensor:$input),
+    "$input", "type($input) `->` type($output)"> {
+  let summary = "Spreads each channel over its neighbours";
+  let description = [{
+    Multiplies each group of `g = gcd(D, 64)` channels by the orthonormal
+    Hadamard matrix, whose entry `(i, j)` is `(-1)^popcount(i & j) / sqrt(g)`. The
+    sums are in f32, in any order.
+
+    Rotating both Q and K leaves their products as they are. But a product no
+    longer hangs on the rounding of a few large channels, whose errors now average
+    out.
+
+    ```mlir
+    %rotated = attn.rotate %k : tensor<?x8x?x64xf16> -> tensor<?x8x?x64xbf16>
+    ```
+
+    Constraints:
+    - (R1) The head size is static.
+    - (Q2) of `attn.quantize`.
+  }];
+  let results = (outs Attn_Tensor<[4], [BF16]>:$output);
+  let extraClassDeclaration = [{
+    int64_t getGroupSize();
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Attention
 //===----------------------------------------------------------------------===//
