@@ -40,6 +40,16 @@ class Operand:
     #: The extent of the blocks of the scale that it is divided by, with 0 for a whole axis.
     blocks: Sequence[int] | None
 
+    def axes(self, role: int) -> tuple[int, int | None, int]:
+        """Its place in the product, its axis of heads if it has one, and the axis of the sum."""
+        inputs = self.product.inputs
+        index = 1 if role and inputs[1] is self.value else inputs.index(self.value)
+        *factors, result = self.product.attributes["labels"]
+        labels, others = factors[index], factors[1 - index]
+        batch = [n for n, label in enumerate(labels) if label in others and label in result]
+        summed = next(n for n, label in enumerate(labels) if label not in result)
+        return index, batch[-1] if batch else None, summed
+
 
 @dataclass(frozen=True)
 class Attention:

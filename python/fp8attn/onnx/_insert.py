@@ -58,18 +58,10 @@ def _find_site(t: Translation, operand: Operand, role: int) -> _Site:
             inputs.append(_Input(role + 3, t.values[node.input[role + 3]], 1, summed))
         return _Site(node, inputs)
 
-    index = (
-        1
-        if role and operand.product.inputs[1] is operand.value
-        else operand.product.inputs.index(operand.value)
-    )
+    index, head_axis, summed = operand.axes(role)
     if t.values[node.input[index]] is not operand.value:
         raise Error(f"cannot insert a quantizer before {node_name(node)}: export it as MatMul")
-    *factors, result = operand.product.attributes["labels"]
-    labels, others = factors[index], factors[1 - index]
-    summed = next(n for n, label in enumerate(labels) if label not in result)
-    batch = [n for n, label in enumerate(labels) if label in others and label in result]
-    return _Site(node, [_Input(index, operand.value, batch[-1] if batch else None, summed)])
+    return _Site(node, [_Input(index, operand.value, head_axis, summed)])
 
 
 def _amax(t: Translation, site: _Site, recipe: str) -> Value:
