@@ -1,6 +1,6 @@
 //===- Decode.cpp - The schedule of attn.fused on a paged cache -----------===//
 //
-// One warp finds the block's keys and loads their pages. A warpgroup, the
+// One warp finds the block's keys, and one loads their pages. A warpgroup, the
 // scorer, takes 64 rows of queries through Q K^T and the softmax. The others,
 // the summers, compute the transposed output V^T P^T: FP8 products cannot
 // transpose, but a left operand can be transposed on its way into registers.
@@ -54,14 +54,15 @@ private:
   RankedTensorType getQueryTile(TileBuilder &b);
   void clearQueries(TileBuilder &b);
   void prepareQueries(TileBuilder &b, const Sequence &sequence, Value row);
-  Softmax scoreTile(TileBuilder &b, const Band &band, Value factor, Value key,
-                    Value isFirst, Softmax softmax);
+  Value computeScores(TileBuilder &b);
+  Softmax scoreTile(TileBuilder &b, const Band &band, Value scores,
+                    Value factor, Value key, Value isFirst, Softmax softmax);
   void finishScores(TileBuilder &b, const KeyPart &part,
                     const Softmax &softmax);
   void scorePart(TileBuilder &b, const KeyPart &part);
 
-  Value loadValues(TileBuilder &b, const KeyPart &part, Value key, Value slot,
-                   Value channel);
+  void clearEdges(TileBuilder &b, const KeyPart &part, Value key, Value slot,
+                  Value channel);
   Values sumTile(TileBuilder &b, const KeyPart &part, Value key, Value channel,
                  Values totals);
   void sumPart(TileBuilder &b, const KeyPart &part, Value channel);
@@ -73,6 +74,13 @@ private:
   Value keyRing, valueRing, codeRing, weightRing, queries, factors;
 };
 } // namespace
+
+/// A warpgroup moves whole rows, this many at a time.
+constexpr int64_t kRowsAtOnce = 16;
+static tile::LayoutAttr getRowLayout(TileBuilder &b) {
+  return b.getAttr<tile::LayoutAttr>(ArrayRef<int64_t>{0, 0, 0, 1, 2, 4, 8},
+                                     ArrayRef<int64_t>{8, 16, 32, 0, 0, 0, 0});
+}
 
 static Value acquire(TileBuilder &b, Value ring) {
   return tile::AcquireOp::create(b, ring).getResult(0);
@@ -157,9 +165,10 @@ void Decode::launch() {
     if (!plan.valuesAreKeys)
       maps.push_back(getTensorMap(op.getValue(), plan.valueRing));
     auto roles = tile::RolesOp::create(
-        b, {1, tile::kWarpsPerGroup, plan.groups * tile::kWarpsPerGroup},
-        {plan.loaderRegisters, plan.scorerRegisters, plan.summerRegisters},
-        /*rolesCount=*/3);
+        b, {1, 1, tile::kWarpsPerGroup, plan.groups * tile::kWarpsPerGroup},
+        {plan.loaderRegisters, plan.loaderRegisters, plan.scorerRegisters,
+         plan.summerRegisters},
+        /*rolesCount=*/4);
     OpBuilder::InsertionGuard guard(b);
     auto enter = [&](unsigned role) {
       Region &region = roles.getRoles()[role];
@@ -172,17 +181,18 @@ void Decode::launch() {
     };
 
     enter(0);
-    parts.forEach(b, [&](const KeyPart &part) {
-      mailbox->send(b, part.flatten());
-      loadPart(b, part, maps);
-    });
+    parts.forEach(
+        b, [&](const KeyPart &part) { mailbox->send(b, part.flatten()); });
     mailbox->close(b);
 
     enter(1);
+    forEachPart([&](const KeyPart &part) { loadPart(b, part, maps); });
+
+    enter(2);
     clearQueries(b);
     forEachPart([&](const KeyPart &part) { scorePart(b, part); });
 
-    Value group = enter(2);
+    Value group = enter(3);
     Value channel =
         plan.groups > 1 ? b.mul(group, plan.pieces * kMmaRows) : b.i32(0);
     forEachPart([&](const KeyPart &part) { sumPart(b, part, channel); });
@@ -254,15 +264,14 @@ static Value getQuerySource(attn::FusedOp op) {
 
 /// As many whole rows of Q as fit in a few registers.
 RankedTensorType Decode::getQueryTile(TileBuilder &b) {
-  constexpr int64_t kMostBits = 40 * 32 * tile::kGroupSize, kLeastRows = 16;
+  constexpr int64_t kMostBits = 40 * 32 * tile::kGroupSize;
   Type element = getElementTypeOrSelf(getQuerySource(op));
   int64_t columns = llvm::alignTo(plan.depth, kMmaRows);
   int64_t rows = llvm::bit_floor<uint64_t>(
       kMostBits / (columns * element.getIntOrFloatBitWidth()));
   return RankedTensorType::get(
-      {std::max(std::min(rows, plan.rows), kLeastRows), columns}, element,
-      b.getAttr<tile::LayoutAttr>(ArrayRef<int64_t>{0, 0, 0, 1, 2, 4, 8},
-                                  ArrayRef<int64_t>{8, 16, 32, 0, 0, 0, 0}));
+      {std::max(std::min(rows, plan.rows), kRowsAtOnce), columns}, element,
+      getRowLayout(b));
 }
 
 /// Garbage in the rows that are never used could send their warps down the
@@ -320,16 +329,21 @@ void Decode::prepareQueries(TileBuilder &b, const Sequence &sequence,
   storeColumn(b, b.select(isUsed, factor, 1), factors, 0, row);
 }
 
-Softmax Decode::scoreTile(TileBuilder &b, const Band &band, Value factor,
-                          Value key, Value isFirst, Softmax softmax) {
-  RankedTensorType type = getAccumulator(b, plan.keys);
+Value Decode::computeScores(TileBuilder &b) {
   Value zero = b.i32(0), keys = acquire(b, keyRing);
-  Value scores = tile::WaitOp::create(
-      b, tile::MmaOp::create(b, b.getType<tile::PendingType>(type), queries,
-                             zero, keys, zero, /*init=*/nullptr,
-                             /*column=*/nullptr, plan.depth));
+  Value product = tile::MmaOp::create(
+      b, b.getType<tile::PendingType>(getAccumulator(b, plan.keys)), queries,
+      zero, keys, zero, /*init=*/nullptr, /*column=*/nullptr, plan.depth);
+  Value scores = tile::WaitOp::create(b, product);
   tile::ReleaseOp::create(b, keys);
+  return scores;
+}
 
+Softmax Decode::scoreTile(TileBuilder &b, const Band &band, Value scores,
+                          Value factor, Value key, Value isFirst,
+                          Softmax softmax) {
+  RankedTensorType type = getTileType(scores);
+  Value zero = b.i32(0);
   Value row = parts.getRows(b).first;
   Logits logits = {scores, factor};
   if (!op.getScore().empty())
@@ -388,7 +402,6 @@ void Decode::finishScores(TileBuilder &b, const KeyPart &part,
 
 void Decode::scorePart(TileBuilder &b, const KeyPart &part) {
   Sequence sequence = parts.getQueries(b, part.batch);
-  tile::SyncOp::create(b);
   b.buildFor(b.i32(0), b.i32(plan.rows), b.i32(getQueryTile(b).getDimSize(0)),
              {}, [&](Value row, ValueRange) {
                prepareQueries(b, sequence, row);
@@ -404,39 +417,38 @@ void Decode::scorePart(TileBuilder &b, const KeyPart &part) {
   Band band = parts.getBand(b, part.batch);
   softmax = softmax.with(forEachTile(
       b, part, softmax.flatten(), [&](Value key, ValueRange carried) {
-        return scoreTile(b, band, factor, key, b.atMost(key, part.begin),
-                         softmax.with(carried))
+        return scoreTile(b, band, computeScores(b), factor, key,
+                         b.atMost(key, part.begin), softmax.with(carried))
             .flatten();
       }));
   finishScores(b, part, softmax);
+  tile::SyncOp::create(b);
 }
 
 //===----------------------------------------------------------------------===//
 // The summers
 //===----------------------------------------------------------------------===//
 
-/// One piece of V^T as a left operand. Outside the part's keys the cache may
-/// hold NaN, which a probability of zero would not cancel.
-Value Decode::loadValues(TileBuilder &b, const KeyPart &part, Value key,
-                         Value slot, Value channel) {
-  Value values =
-      tile::LoadTransposedOp::create(b, slot, b.i32(0), channel, plan.keys);
-  RankedTensorType type = getTileType(values);
-  auto clearEdges = [&] {
-    Type fp8 = type.getElementType(), i8 = b.getI8Type();
-    Value keys = b.add(key, b.iota(type, 1));
-    Value isKept = b.bitAnd(b.atMost(part.begin, keys), b.less(keys, part.end));
-    // The anchor keeps the mask in whole words.
-    Value mask = tile::AnchorOp::create(
-        b, b.bitcast(b.select(isKept, b.constant(i8, -1), 0), fp8));
-    return Values{
-        b.bitcast(b.bitAnd(b.bitcast(values, i8), b.bitcast(mask, i8)), fp8)};
+/// Outside the part's keys the cache may hold NaN, which a probability of zero
+/// would not cancel. The scorer is done with the slot by now.
+void Decode::clearEdges(TileBuilder &b, const KeyPart &part, Value key,
+                        Value slot, Value channel) {
+  auto type = RankedTensorType::get({kRowsAtOnce, plan.pieces * kMmaRows},
+                                    getElementTypeOrSelf(op.getValue()),
+                                    getRowLayout(b));
+  auto clear = [&](Value begin, Value end) {
+    b.buildFor(begin, end, b.i32(kRowsAtOnce), {}, [&](Value row, ValueRange) {
+      tile::StoreOp::create(b, b.constant(type, 0), slot,
+                            ValueRange{row, channel}, b.sub(end, row));
+      return Values();
+    });
   };
-  Value hasEdge =
-      b.bitOr(b.less(key, part.begin), b.less(part.end, b.add(key, plan.keys)));
-  Value kept =
-      b.buildIf(hasEdge, clearEdges, [&] { return Values{values}; })[0];
-  return packKeys(b, b.permute(kept, 0, kChannelBits));
+  Value begin = b.sub(part.begin, key), end = b.sub(part.end, key);
+  b.buildIf(b.bitOr(b.less(0, begin), b.less(end, plan.keys)), [&] {
+    clear(b.i32(0), begin);
+    clear(end, b.i32(plan.keys));
+    tile::SyncOp::create(b);
+  });
 }
 
 Values Decode::sumTile(TileBuilder &b, const KeyPart &part, Value key,
@@ -446,22 +458,22 @@ Values Decode::sumTile(TileBuilder &b, const KeyPart &part, Value key,
       tile::AcquireOp::create(b, ValueRange{valueRing, codeRing, weightRing});
   Value values = slots.getResult(0), codes = slots.getResult(1),
         weights = slots.getResult(2);
+  clearEdges(b, part, key, values, channel);
   Value hasMoved = tile::AnyOp::create(
       b, b.less(loadRow(b, getLaneRow(b, llvm::divideCeil(plan.rows, 32)),
                         weights, Shrink),
                 1));
-  auto shrinkTotals = [&] {
-    Value shrink = loadRow(b, type, weights, Shrink);
-    return llvm::map_to_vector(
-        totals, [&](Value total) { return b.mul(total, shrink); });
-  };
-  totals = b.buildIf(hasMoved, shrinkTotals, [&] { return totals; });
   Value weight = loadRow(b, type, weights, Weight);
-  tile::ReleaseOp::create(b, weights);
-
   for (auto [piece, total] : llvm::enumerate(totals)) {
-    Value left =
-        loadValues(b, part, key, values, b.add(channel, piece * kMmaRows));
+    // Without a branch between the products, ptxas overlaps them until it
+    // spills.
+    total = b.buildIf(
+        hasMoved,
+        [&] { return Values{b.mul(total, loadRow(b, type, weights, Shrink))}; },
+        [&] { return Values{total}; })[0];
+    Value left = tile::LoadTransposedOp::create(
+        b, values, b.i32(0), b.add(channel, piece * kMmaRows), plan.keys);
+    left = packKeys(b, b.permute(left, 0, kChannelBits));
     if (piece + 1 == totals.size())
       tile::ReleaseOp::create(b, values);
     Value product = tile::WaitOp::create(
@@ -474,6 +486,7 @@ Values Decode::sumTile(TileBuilder &b, const KeyPart &part, Value key,
     // The accumulator truncates, so the totals are true f32.
     total = tile::AnchorOp::create(b, b.fma(product, weight, total));
   }
+  tile::ReleaseOp::create(b, weights);
   return totals;
 }
 

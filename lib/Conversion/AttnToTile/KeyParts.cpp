@@ -14,6 +14,8 @@ constexpr int64_t kLeastKeys = 128;
 /// A batch-invariant sequence has a part for every so many keys, up to a limit
 /// that bounds the workspace.
 constexpr int64_t kInvariantKeys = 2048, kInvariantParts = 16;
+/// A position is in fractions of a tile, so that the stretches come out equal.
+constexpr int64_t kStepBits = 8;
 /// Sums of a few positions must fit in an i32.
 constexpr int64_t kMaxPosition = int64_t(1) << 29;
 
@@ -90,8 +92,10 @@ KeyParts::KeyParts(Host &host, attn::FusedOp op, const DecodePlan &plan)
 
   Type i32 = b.getI32Type();
   batches = b.convert(query[attn::Batch], i32);
-  teams = b.convert(teamCount, i32);
-  steps = b.convert(b.clamp(b.div(kMaxPosition, longest), 1, teamCount), i32);
+  teams = Divisor(host, teamCount);
+  stepBits = b.convert(b.select(b.atMost(longest, kMaxPosition >> kStepBits),
+                                b.index(kStepBits), 0),
+                       i32);
   rowsPerToken = b.convert(b.max(group, 1), i32);
   mostParts = b.convert(parts, i32);
   keyHeads = Divisor(host, heads);
@@ -125,49 +129,71 @@ std::pair<Value, Value> KeyParts::getTiles(TileBuilder &b, Value batch) const {
   return {begin, b.max(b.sub(end, begin), 1)};
 }
 
-Value KeyParts::sumCosts(TileBuilder &b, Value begin, Value end) const {
-  RankedTensorType type = getLaneRow(b, /*repeats=*/4);
-  Values sums = b.buildFor(
-      begin, end, b.i32(type.getDimSize(1)), b.constant(type, 0),
-      [&](Value first, ValueRange soFar) {
-        Value batch = b.add(first, b.iota(type, 1));
-        Value tiles = getTiles(b, b.min(batch, b.sub(end, 1))).second;
-        return Values{
-            b.add(soFar[0], b.select(b.less(batch, end),
-                                     b.add(tiles, kOverheadTiles), 0))};
-      });
-  Value sum = b.reduce(vector::CombiningKind::ADD, sums[0], {1, 1});
-  return b.mul(tile::ExtractOp::create(b, sum, b.i32(0)), steps);
+Value KeyParts::getCosts(TileBuilder &b, RankedTensorType row, Value begin,
+                         Value end) const {
+  Value batch = b.add(begin, b.iota(row, 1));
+  Value tiles = getTiles(b, b.min(batch, b.sub(end, 1))).second;
+  return b.select(b.less(batch, end), b.add(tiles, kOverheadTiles), 0);
 }
 
-Values KeyParts::find(TileBuilder &b, Value position) const {
-  Values found = b.buildWhile(
-      {b.i32(0), b.i32(0), batches},
-      [&](ValueRange x) { return b.less(b.add(x[0], 1), x[2]); },
+Value KeyParts::sumCosts(TileBuilder &b, Value costs) const {
+  Value sum = b.reduce(vector::CombiningKind::ADD, costs, {1, 1});
+  return b.shiftLeft(tile::ExtractOp::create(b, sum, b.i32(0)), stepBits);
+}
+
+Value KeyParts::sumCosts(TileBuilder &b, Value begin, Value end) const {
+  RankedTensorType row = getLaneRow(b, /*repeats=*/4);
+  Values costs =
+      b.buildFor(begin, end, b.i32(row.getDimSize(1)), b.constant(row, 0),
+                 [&](Value first, ValueRange soFar) {
+                   return Values{b.add(soFar[0], getCosts(b, row, first, end))};
+                 });
+  return sumCosts(b, costs[0]);
+}
+
+/// Halves a range of sequences until it has `width` at most. `range` has its
+/// first sequence, the position at which that starts, and its end.
+static Values bisect(TileBuilder &b, ValueRange range, int64_t width,
+                     Value position, function_ref<Value(Value, Value)> sum) {
+  return b.buildWhile(
+      range, [&](ValueRange x) { return b.less(b.add(x[0], width), x[2]); },
       [&](ValueRange x) {
         Value low = x[0], start = x[1], high = x[2];
         Value middle = b.div(b.add(low, high), 2);
-        Value next = b.add(start, sumCosts(b, low, middle));
+        Value next = b.add(start, sum(low, middle));
         Value isBefore = b.less(position, next);
         return Values{b.select(isBefore, low, middle),
                       b.select(isBefore, start, next),
                       b.select(isBefore, middle, high)};
       });
-  found.pop_back();
-  return found;
+}
+
+/// The last steps, which are all that a small batch takes, stay in registers.
+Values KeyParts::find(TileBuilder &b, Value position) const {
+  Values range =
+      bisect(b, {b.i32(0), b.i32(0), batches}, tile::kWarpSize, position,
+             [&](Value begin, Value end) { return sumCosts(b, begin, end); });
+  RankedTensorType row = getLaneRow(b);
+  Value costs = getCosts(b, row, range[0], range[2]);
+  Value batch = b.add(range[0], b.iota(row, 1));
+  range = bisect(b, range, 1, position, [&](Value begin, Value end) {
+    Value isInside = b.bitAnd(b.atMost(begin, batch), b.less(batch, end));
+    return sumCosts(b, b.select(isInside, costs, 0));
+  });
+  return {range[0], range[1]};
 }
 
 Value KeyParts::visit(TileBuilder &b, Value batch, Value start,
                       const Stretch &stretch,
                       function_ref<void(const KeyPart &)> body) const {
   auto [firstTile, tiles] = getTiles(b, batch);
-  Value length = b.mul(tiles, steps);
+  Value length = b.shiftLeft(tiles, stepBits);
   // The sequence is cut at every `grain` from `origin`.
   Value origin = start, grain = length, firstEntry = b.mul(batch, mostParts);
   if (spans && op.getBatchInvariant()) {
-    grain = b.mul(
+    grain = b.shiftLeft(
         b.max(b.ceilDiv(tiles, kInvariantParts), kInvariantKeys / plan.keys),
-        steps);
+        stepBits);
   } else if (spans) {
     Value team = b.div(start, grain = stretch.length);
     origin = b.mul(team, grain);
@@ -182,7 +208,7 @@ Value KeyParts::visit(TileBuilder &b, Value batch, Value start,
   auto visitPart = [&, firstTile = firstTile](Value index, ValueRange) {
     auto getCut = [&](Value index) {
       Value cut = b.clamp(b.add(origin, b.mul(index, grain)), start, end);
-      return b.mul(b.add(firstTile, b.div(b.sub(cut, start), steps)),
+      return b.mul(b.add(firstTile, b.shiftRight(b.sub(cut, start), stepBits)),
                    plan.keys);
     };
     auto [first, last] =
@@ -206,14 +232,17 @@ Value KeyParts::visit(TileBuilder &b, Value batch, Value start,
   b.buildFor(countCutsBefore(stretch.begin),
              countCutsBefore(b.min(b.add(stretch.begin, stretch.length), end)),
              b.i32(1), {}, visitPart);
-  return b.add(end, b.mul(steps, kOverheadTiles));
+  return b.add(end, b.shiftLeft(kOverheadTiles, stepBits));
 }
 
 void KeyParts::forEach(TileBuilder &b,
                        function_ref<void(const KeyPart &)> body) const {
   Stretch stretch;
-  stretch.length = b.max(b.ceilDiv(sumCosts(b, b.i32(0), batches), teams),
-                         b.mul(steps, kLeastKeys / plan.keys));
+  stretch.length = b.max(teams
+                             .divide(b, b.add(sumCosts(b, b.i32(0), batches),
+                                              b.sub(teams.get(), 1)))
+                             .first,
+                         b.shiftLeft(kLeastKeys / plan.keys, stepBits));
   stretch.begin =
       b.mul(teamSize.divide(b, b.getBlockId()).first, stretch.length);
   b.buildWhile(

@@ -66,13 +66,17 @@ public:
                llvm::function_ref<void(const KeyPart &)> body) const;
 
 private:
-  /// The stretch of a team, in steps of `1 / steps` tile.
+  /// The stretch of a team, in steps of `2 ** -stepBits` tile.
   struct Stretch {
     Value begin, length;
   };
   /// The first tile that a sequence's queries keep, and how many there are, but
   /// at least one.
   std::pair<Value, Value> getTiles(TileBuilder &b, Value batch) const;
+  /// In tiles, for a row of sequences from `begin` on, and 0 from `end` on.
+  Value getCosts(TileBuilder &b, mlir::RankedTensorType row, Value begin,
+                 Value end) const;
+  Value sumCosts(TileBuilder &b, Value costs) const;
   Value sumCosts(TileBuilder &b, Value begin, Value end) const;
   /// The sequence at a position, and where it starts.
   Values find(TileBuilder &b, Value position) const;
@@ -84,8 +88,8 @@ private:
   const DecodePlan &plan;
   Sequences queries, keys;
   Value spans, numBlocks, numEntries;
-  Value batches, teams, steps, rowsPerToken, mostParts;
-  Divisor keyHeads, teamSize;
+  Value batches, stepBits, rowsPerToken, mostParts;
+  Divisor teams, keyHeads, teamSize;
 };
 
 /// A row that has a column for each thread of a warp, `repeats` times over.
