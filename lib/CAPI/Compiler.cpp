@@ -2,48 +2,16 @@
 
 #include "fp8attn-c/Compiler.h"
 
+#include "Recovery.h"
 #include "fp8attn/Compiler/Compiler.h"
-#include "llvm/ADT/STLFunctionalExtras.h"
-#include "llvm/Support/ErrorHandling.h"
-
-#include <csetjmp>
-#include <mutex>
 
 struct Fp8attnCompilation : fp8attn::Compilation {};
-
-namespace {
-
-/// Where this thread's compilation goes on after one of LLVM's fatal errors,
-/// such as an instruction that the target lacks.
-struct Recovery {
-  std::jmp_buf point;
-  std::string *diagnostics;
-};
-thread_local Recovery *recovery = nullptr;
-
-} // namespace
-
-/// Our LLVM is private, so its handler is ours to set. CrashRecoveryContext
-/// would take over the host's signals too. The abandoned compilation leaks.
-static void recover(void *, const char *reason, bool) {
-  if (!recovery)
-    return;
-  recovery->diagnostics->append(reason).append("\n");
-  std::longjmp(recovery->point, 1);
-}
 
 static void runOrRecover(llvm::function_ref<fp8attn::Compilation()> run,
                          const std::string &sourceName,
                          fp8attn::Compilation &compilation) {
-  static std::once_flag installed;
-  std::call_once(installed, llvm::install_fatal_error_handler, recover,
-                 nullptr);
-  compilation.diagnostics = sourceName + ": error: LLVM failed: ";
-  Recovery here = {.diagnostics = &compilation.diagnostics};
-  recovery = &here;
-  if (setjmp(here.point) == 0)
-    compilation = run();
-  recovery = nullptr;
+  if (const char *reason = fp8attn::recoverFrom([&] { compilation = run(); }))
+    compilation.diagnostics = sourceName + ": error: " + reason + "\n";
 }
 
 Fp8attnCompilation *fp8attnCompile(const char *source, size_t size,
@@ -85,7 +53,8 @@ void fp8attnCompilationDestroy(Fp8attnCompilation *compilation) {
 
 const void *fp8attnCompilationGetOutput(const Fp8attnCompilation *compilation,
                                         size_t *size) {
-  const std::optional<std::string> &output = compilation->output;
+  const std::string *output =
+      compilation && compilation->output ? &*compilation->output : nullptr;
   if (size)
     *size = output ? output->size() : 0;
   return output ? output->data() : nullptr;
@@ -93,9 +62,9 @@ const void *fp8attnCompilationGetOutput(const Fp8attnCompilation *compilation,
 
 const char *
 fp8attnCompilationGetDiagnostics(const Fp8attnCompilation *compilation) {
-  return compilation->diagnostics.c_str();
+  return compilation ? compilation->diagnostics.c_str() : "";
 }
 
 const char *fp8attnCompilationGetReport(const Fp8attnCompilation *compilation) {
-  return compilation->report.c_str();
+  return compilation ? compilation->report.c_str() : "";
 }

@@ -61,11 +61,11 @@ Fp8attnError *fp8attnDeviceOpenSimulator(const char *target, int32_t completion,
 void fp8attnDeviceDestroy(Fp8attnDevice *device) { delete device; }
 
 const char *fp8attnDeviceGetName(const Fp8attnDevice *device) {
-  return device->name.c_str();
+  return device ? device->name.c_str() : "";
 }
 
 const char *fp8attnDeviceGetTarget(const Fp8attnDevice *device) {
-  return device->target.c_str();
+  return device ? device->target.c_str() : "";
 }
 
 Fp8attnError *fp8attnDeviceAllocate(Fp8attnDevice *device, size_t bytes,
@@ -76,7 +76,7 @@ Fp8attnError *fp8attnDeviceAllocate(Fp8attnDevice *device, size_t bytes,
 }
 
 void fp8attnDeviceDeallocate(Fp8attnDevice *device, void *address) {
-  if (address)
+  if (device && address)
     device->device->deallocate(address);
 }
 
@@ -131,17 +131,18 @@ Fp8attnError *fp8attnProgramLoad(Fp8attnDevice *device, const void *artifact,
 void fp8attnProgramDestroy(Fp8attnProgram *program) { delete program; }
 
 size_t fp8attnProgramGetNumArguments(const Fp8attnProgram *program) {
-  return program->executable->getPlan().arguments.size();
+  return program ? program->executable->getPlan().arguments.size() : 0;
 }
 
 size_t fp8attnProgramGetNumResults(const Fp8attnProgram *program) {
-  return program->executable->getPlan().results.size();
+  return program ? program->executable->getPlan().results.size() : 0;
 }
 
 const Fp8attnTensorInfo *
 fp8attnProgramGetTensorInfo(const Fp8attnProgram *program, size_t index) {
-  return index < program->signature.size() ? &program->signature[index]
-                                           : nullptr;
+  return program && index < program->signature.size()
+             ? &program->signature[index]
+             : nullptr;
 }
 
 Fp8attnError *fp8attnProgramInferShapes(const Fp8attnProgram *program,

@@ -158,6 +158,17 @@ static void testCompileErrors(void) {
   }
 }
 
+static void testNullHandles(void) {
+  fp8attnDeviceDeallocate(NULL, &device);
+  printf("null handles: '%s%s%s%s' %zu %d\n", fp8attnDeviceGetName(NULL),
+         fp8attnDeviceGetTarget(NULL), fp8attnCompilationGetDiagnostics(NULL),
+         fp8attnCompilationGetReport(NULL),
+         fp8attnProgramGetNumArguments(NULL) +
+             fp8attnProgramGetNumResults(NULL),
+         fp8attnProgramGetTensorInfo(NULL, 0) ||
+             fp8attnCompilationGetOutput(NULL, NULL));
+}
+
 int main(void) {
   static char source[1 << 16];
   size_t size = fread(source, 1, sizeof(source), stdin);
@@ -183,6 +194,7 @@ int main(void) {
   fp8attnProgramDestroy(program);
 
   testCompileErrors();
+  testNullHandles();
   for (size_t i = 0; fp8attnGetRecipeName(i); ++i)
     printf("recipe %s: V is %s\n", fp8attnGetRecipeName(i),
            fp8attnGetRecipeScaling(i, 2));
