@@ -1,7 +1,8 @@
 add_fp8attn_library(FP8AttnSource
+  Limits.cpp
   Source.cpp
   PCH
-  LINK_LIBS FP8AttnInitAll LLVMCore MLIRParser)
+  LINK_LIBS FP8AttnInitAll FP8AttnRuntime LLVMCore MLIRParser)
 
 add_fp8attn_library(FP8AttnCompiler
   Cache.cpp

@@ -3,6 +3,7 @@
 #include "fp8attn/Compiler/Compiler.h"
 
 #include "Cache.h"
+#include "Limits.h"
 #include "fp8attn/Compiler/Source.h"
 #include "fp8attn/Pipelines.h"
 #include "fp8attn/Target/DeviceCode.h"
@@ -87,6 +88,8 @@ Compilation Compiler::run() {
 }
 
 LogicalResult Compiler::runPipeline(ModuleOp module, StringRef target) {
+  if (failed(checkProgramLimits(module)))
+    return failure();
   AttnToNVVMOptions pipeline;
   std::string reason;
   llvm::raw_string_ostream reasonStream(reason);

@@ -2,15 +2,13 @@
 
 #include "fp8attn/Compiler/Source.h"
 
+#include "Limits.h"
 #include "fp8attn/InitAll.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/ConvertUTF.h"
 
 using namespace mlir;
 using namespace fp8attn;
-
-/// MLIR's parser recurses at each bracket, on the caller's stack.
-constexpr int kMaxNesting = 128;
 
 Source::Source(StringRef text, StringRef name, raw_ostream &diagnostics)
     : context(MLIRContext::Threading::DISABLED),
@@ -27,27 +25,6 @@ Source::Source(StringRef text, StringRef name, raw_ostream &diagnostics)
 Location Source::getLocation() {
   StringRef name = buffers.getMemoryBuffer(1)->getBufferIdentifier();
   return FileLineColLoc::get(&context, name, /*line=*/0, /*column=*/0);
-}
-
-static bool isNestedTooDeeply(StringRef text) {
-  int depth = 0;
-  bool inString = false;
-  for (size_t i = 0; i < text.size() && depth <= kMaxNesting; ++i) {
-    StringRef rest = text.substr(i);
-    if (text[i] == '"')
-      inString = !inString;
-    else if (inString)
-      i += text[i] == '\\';
-    else if (rest.starts_with("//"))
-      i += std::min(rest.find_first_of("\r\n"), rest.size());
-    else if (rest.starts_with("->") || rest.starts_with(">=") ||
-             rest.starts_with("<="))
-      ++i;
-    else
-      depth +=
-          StringRef("([{<").count(text[i]) - StringRef(")]}>").count(text[i]);
-  }
-  return depth > kMaxNesting;
 }
 
 /// Puts the name of `%q` into its location, where the signature and error
@@ -74,11 +51,8 @@ OwningOpRef<ModuleOp> Source::parse() {
     emitError(getLocation(), "the file is UTF-16; save it as UTF-8");
     return nullptr;
   }
-  if (isNestedTooDeeply(text)) {
-    emitError(getLocation(), "brackets are nested more than ")
-        << kMaxNesting << " deep";
+  if (failed(checkTextLimits(text, getLocation())))
     return nullptr;
-  }
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(buffers, &context);
   if (!module)
     return nullptr;
