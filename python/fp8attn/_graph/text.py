@@ -142,7 +142,8 @@ class _Printer:
             f"linalg.generic {{indexing_maps = [{indexing}], iterator_types = [{kinds}]}} "
             f"{f'ins({_typed(x.inputs)})' if x.inputs else ''} "
             f"outs({f'{self.define(start)} : {_type(x)}' if start else self.empty(x)}) "
-            f"{{ ^bb0({arguments}): {body} linalg.yield %y : {_scalar(x)} }} -> {_type(x)}"
+            f"{{ ^bb0({arguments}): {body} linalg.yield {'%y' if body else '%x0'} : {_scalar(x)} }}"
+            f" -> {_type(x)}"
         )
 
     def elementwise(self, x: Value) -> str:
@@ -151,7 +152,9 @@ class _Printer:
             body = _cast(source, x.dtype)
         elif x.op == "cast_up":
             body = f"%y = arith.truncf %x0 upward : f32 to {x.dtype}"
-        elif x.op in ("bitcast", "broadcast"):
+        elif x.op == "broadcast":
+            body = ""
+        elif x.op == "bitcast":
             body = f"%y = arith.bitcast %x0 : {_scalar(x.inputs[0])} to {_scalar(x)}"
         elif x.op == "not":
             body = f"%y = arith.xori %x0, {self.number(1, 'i1')} : i1"
