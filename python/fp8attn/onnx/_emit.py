@@ -153,7 +153,8 @@ class Emitter:
             name = self.constant(np.full(ones, value), x.dtype)
         return name if list(x.shape) == ones else self.node("Expand", name, self.vector(x.shape))
 
-    def _primitive(self, x: Value) -> str:
+    def primitive(self, x: Value) -> str:
+        """Computes `x` from its inputs, even if it has a name or a substitute."""
         inputs, a = [self.value(y) for y in x.inputs], x.attributes
         match x.op:
             case "full":
@@ -203,7 +204,7 @@ class Emitter:
                 name = self.cast(x.handle, "f32") if x.known_dtype == E8M0 else x.handle
             else:
                 name = (
-                    self.value(self.substitutes[x]) if x in self.substitutes else self._primitive(x)
+                    self.value(self.substitutes[x]) if x in self.substitutes else self.primitive(x)
                 )
             self._names[x] = name
         return self._names[x]

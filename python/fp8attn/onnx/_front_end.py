@@ -108,7 +108,8 @@ def insert_quantizers(path: Path, output: Path, options: Options) -> Explanation
 def _probe(rewrite: Rewrite, attention: Attention) -> Callable[[Arrays], Check]:
     """Adds the outputs with which one attention is checked."""
     assert attention.fusion
-    names = [x[attention.fusion.output] for x in (rewrite.results, rewrite.references)]
+    replaced = attention.fusion.replaced
+    names = [rewrite.emitter.value(replaced), rewrite.references[replaced]]
     names += map(rewrite.emitter.value, _arrays.checked_values(attention))
     names = list(map(rewrite.expose, names))
     return lambda outputs: _arrays.check(attention, *(outputs[name] for name in names))

@@ -1,17 +1,21 @@
 """Puts one node in the place of each attention that fuses."""
 
+import copy
 from collections.abc import Collection, Iterable, Sequence
 
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from fp8attn._graph import Fusion, Value
 from fp8attn.onnx._emit import E8M0, Emitter
+from fp8attn.onnx._files import is_standard
 from fp8attn.onnx._translate import Translation, is_trt, names_read
 from fp8attn.onnx._types import CODES
 
 DOMAIN = "fp8attn"
 #: The opset of the domain. It changes with the node's meaning and the syntax of its function.
 VERSION = 1
+
+_SHAPE_OPS = ("Shape", "Size")
 
 
 def live_nodes(
@@ -24,6 +28,12 @@ def live_nodes(
             live.append(node)
             needed.update(() if node.op_type in ignored else names_read(node))
     return live[::-1], needed
+
+
+def with_inputs(node: NodeProto, inputs: Sequence[str]) -> NodeProto:
+    changed = copy.deepcopy(node)
+    changed.input[:] = inputs
+    return changed
 
 
 def replace_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:
@@ -52,16 +62,18 @@ class Rewrite:
         self._emit(None)
         # Asking for a tensor's shape or type must not be all that keeps it alive.
         outputs = [*self.outputs, *self.references.values()]
-        self._emit(live_nodes(self.emitter.nodes, outputs, ("Shape", "Size"))[1])
+        self._emit(live_nodes(self.emitter.nodes, outputs, _SHAPE_OPS)[1])
 
-    def _fusions_in(self, value: Value) -> list[Fusion]:
-        """Those that replace a value, or another part of the node that gives it."""
-        found, pending, seen = [], [value], set()
+    def _new_fusions_in(self, results: Sequence[Value]) -> list[Fusion]:
+        """Those that replace a node's results, or another of its parts."""
+        found, pending, seen = [], list(results), set()
         while pending:
-            if (x := pending.pop()) in self.fusions:
+            if (x := pending.pop()) in seen or x in self.emitter.substitutes:
+                continue
+            seen.add(x)
+            if x in self.fusions:
                 found.append(self.fusions[x])
-            elif x not in seen:
-                seen.add(x)
+            else:
                 pending += [y for y in x.inputs if y.handle is None]
         return found
 
@@ -76,51 +88,60 @@ class Rewrite:
         e.bind(output, name)
         e.substitutes[fusion.replaced] = fusion.replacement
 
-    def _emit_reference(self, node: NodeProto, fusion: Fusion) -> None:
-        copy = NodeProto()
-        copy.CopyFrom(node)
-        copy.name = self.emitter.fresh("reference")
-        copy.output[:] = [name and f"{copy.name}/{name}" for name in node.output]
-        self.emitter.keep(copy)
-        self.references[fusion.output] = copy.output[0]
-        self.results[fusion.output] = node.output[0]
+    def _emit_reference(self, node: NodeProto, replaced: Value) -> str:
+        e = self.emitter
+        # The attention may end with a cast inside the next node, such as a quantizer.
+        if replaced.handle is None and all(x.handle in e.defined for x in replaced.inputs):
+            return e.primitive(replaced)
+        twin = copy.deepcopy(node)
+        twin.name = e.fresh("reference")
+        twin.output[:] = [name and f"{twin.name}/{name}" for name in node.output]
+        e.keep(twin)
+        return f"{twin.name}/{node.output[0]}"
+
+    def _keep(self, node: NodeProto, live: set[str] | None) -> None:
+        """`live` are the tensors whose elements are needed, once that is known."""
+        e, values, known = self.emitter, self.translation.values, self.translation.known
+        x = [values.get(name) for name in node.input]
+        op = node.op_type if is_standard(node.domain) else ""
+        result = values.get(next(iter(node.output), ""))
+        if op == "CastLike" and x[1:] and x[1] and x[1].known_dtype:
+            cast = helper.make_node("Cast", node.input[:1], node.output, node.name)
+            cast.attribute.extend([helper.make_attribute("to", CODES[x[1].dtype]), *node.attribute])
+            e.keep(cast)
+        elif op in _SHAPE_OPS and live and result in known and node.input[0] not in live:
+            elements = known[result]
+            e.define(node.output[0], e.reshape(e.vector(list(elements.flat)), elements.shape), "i64")
+        elif op == "RotaryEmbedding" and len(node.input) > 2 and not any(node.input[3:]):
+            # PyTorch exports one table for the whole batch, which ONNX Runtime does not broadcast.
+            batch = e.node("Shape", node.input[0], end=1)
+            shape = e.node("Concat", batch, e.constant([1, 1]), axis=0)
+            tables = [e.node("Expand", name, shape) for name in node.input[1:3]]
+            e.keep(with_inputs(node, [node.input[0], *tables]))
+        else:
+            e.keep(node)
 
     def _emit(self, live: set[str] | None) -> None:
         e = self.emitter = Emitter(self.translation)
-        values, known = self.translation.values, self.translation.known
+        values = self.translation.values
         self.types: list[ValueInfoProto] = []
         self.references: dict[Value, str] = {}
-        self.results: dict[Value, str] = {}
         self.expanded: set[str] = set()
         nodes, needed = live_nodes(self.graph.node, self.outputs)
         for node in nodes:
             outputs = {name: values[name] for name in node.output if name in needed}
-            fusions = [
-                f for name, x in outputs.items() if x.handle == name for f in self._fusions_in(x)
-            ]
-            first = values[node.output[0]] if node.output[0] else None
-            if fusions or (is_trt(node) and first and first.op != "opaque"):
-                for fusion in fusions:
-                    if self.keeps_references:
-                        self._emit_reference(node, fusion)
-                    self._emit_attention(fusion)
-                for name, x in sorted(outputs.items(), key=lambda item: item[1].number):
-                    e.define(name, e.value(x), x.dtype)
-                self.expanded.update(outputs)
-            elif node.op_type == "CastLike" and values[node.input[1]].known_dtype:
-                to = CODES[values[node.input[1]].dtype]
-                e.keep(helper.make_node("Cast", node.input[:1], node.output, node.name, to=to))
-                e.nodes[-1].attribute.extend(node.attribute)
-            elif (
-                node.op_type in ("Shape", "Size")
-                and live
-                and node.input[0] not in live
-                and first in known
-            ):
-                name = e.reshape(e.vector(list(known[first].flat)), known[first].shape)
-                e.define(node.output[0], name, "i64")
-            else:
-                e.keep(node)
+            own = [x for name, x in outputs.items() if x.handle == name]
+            fusions = self._new_fusions_in(own)
+            if not fusions and not (is_trt(node) and all(x.op != "opaque" for x in own)):
+                self._keep(node, live)
+                continue
+            for fusion in fusions:
+                if self.keeps_references:
+                    self.references[fusion.replaced] = self._emit_reference(node, fusion.replaced)
+                self._emit_attention(fusion)
+            for name, x in sorted(outputs.items(), key=lambda item: item[1].number):
+                e.define(name, e.value(x), x.dtype)
+            self.expanded.update(outputs)
 
     def expose(self, name: str) -> str:
         """Makes a tensor an output of the model, as f32."""
