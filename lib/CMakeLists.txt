@@ -29,6 +29,7 @@ add_fp8attn_library(FP8AttnInitAll
   FP8AttnAttnDialect
   FP8AttnPipelines
   MLIRArithDialect
+  MLIRControlFlowDialect
   MLIRFuncDialect
   MLIRLinalgDialect
   MLIRMathDialect

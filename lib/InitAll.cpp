@@ -11,6 +11,7 @@
 #include "fp8attn/Pipelines.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -27,7 +28,7 @@ void fp8attn::registerAllDialects(DialectRegistry &registry) {
                   memref::MemRefDialect, LLVM::LLVMDialect, NVVM::NVVMDialect,
                   scf::SCFDialect, vector::VectorDialect, arith::ArithDialect,
                   func::FuncDialect, linalg::LinalgDialect, math::MathDialect,
-                  tensor::TensorDialect>();
+                  tensor::TensorDialect, cf::ControlFlowDialect>();
 }
 
 void fp8attn::registerAllPasses() {

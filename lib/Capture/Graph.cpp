@@ -192,6 +192,13 @@ static OwningOpRef<ModuleOp> outline(const Attention &attention,
   b.setInsertionPointToStart(&body);
   Value output = attention.build(b, body.getArguments(), recipe);
   func::ReturnOp::create(b, output);
+  // The score region's locations would name the layer.
+  for (Block &score : output.getDefiningOp<attn::SdpaOp>().getScore()) {
+    for (BlockArgument argument : score.getArguments())
+      argument.setLoc(b.getLoc());
+    for (Operation &op : score)
+      op.setLoc(b.getLoc());
+  }
   function.setType(
       b.getFunctionType(body.getArgumentTypes(), output.getType()));
   return module;

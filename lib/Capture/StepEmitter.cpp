@@ -97,6 +97,14 @@ Value StepEmitter::emitGeneric(const Step &step,
       .getResult(0);
 }
 
+Value StepEmitter::emitFloatCast(const Step &step) {
+  Value input = emit(step.inputs[0]);
+  if (step.type.getIntOrFloatBitWidth() >
+      step.inputs[0]->type.getIntOrFloatBitWidth())
+    return arith::ExtFOp::create(b, step.getTensorType(), input);
+  return arith::TruncFOp::create(b, step.getTensorType(), input);
+}
+
 Value StepEmitter::emitOnce(const Step &step) {
   RankedTensorType type = step.getTensorType();
   auto toInteger = [&](Value index) -> Value {
@@ -140,9 +148,9 @@ Value StepEmitter::emitOnce(const Step &step) {
     // A cast on whole tensors is what the kernels take.
     if (step.function == Function::Cast && isWideFloat(step.type) &&
         isWideFloat(step.inputs[0]->type) &&
-        step.type.isF32() != step.inputs[0]->type.isF32())
-      return convertScalarToDtype(b, b.getLoc(), emit(step.inputs[0]), type,
-                                  /*isUnsignedCast=*/false);
+        step.type.getIntOrFloatBitWidth() !=
+            step.inputs[0]->type.getIntOrFloatBitWidth())
+      return emitFloatCast(step);
     return emitGeneric(step, [&](ValueRange x) {
       return buildScalar(b, step.function, step.type, x);
     });

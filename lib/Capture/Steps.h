@@ -92,6 +92,7 @@ public:
 private:
   SmallVector<OpFoldResult> emit(ArrayRef<Polynomial> shape);
   Value emitOnce(const Step &step);
+  Value emitFloatCast(const Step &step);
   Value emitReshape(const Step &step);
   Value emitGeneric(const Step &step, function_ref<Value(ValueRange)> body);
 

@@ -6,6 +6,7 @@ add_fp8attn_library(FP8AttnRunTool
   PCH
   LINK_LIBS
   FP8AttnAttnTransforms
+  FP8AttnCapture
   FP8AttnEvaluator
   FP8AttnSource
   FP8AttnToolDriver)

@@ -2,6 +2,7 @@
 
 #include "Check.h"
 
+#include "fp8attn/Capture/Passes.h"
 #include "fp8attn/Compiler/Source.h"
 #include "fp8attn/Dialect/Attn/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -13,6 +14,7 @@ using namespace fp8attn::tools;
 FailureOr<std::vector<Array>>
 tools::computeReference(ModuleOp module, ArrayRef<Array> arguments) {
   PassManager passes(module.getContext());
+  passes.addPass(capture::createAttnCapturePass({.onlyFusible = true}));
   passes.addPass(attn::createAttnInsertQuantizersPass());
   if (failed(passes.run(module)))
     return failure();

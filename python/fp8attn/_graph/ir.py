@@ -72,7 +72,8 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> list[Dim]:
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if size != 1:
-                result[axis] = size if result[axis] == 1 else sizes.equate(result[axis], size)
+                other = result[axis]
+                result[axis] = size if other == 1 else sizes.equate(other, size, broadcasts=True)
     return result
 
 

@@ -20,6 +20,8 @@ class Symbol:
     origin: Any
     is_input: bool = False
     binding: Dim | None = None
+    #: Whether a broadcast gave the binding, so that the size may also be 1.
+    may_be_one: bool = False
 
 
 Monomial: TypeAlias = tuple[Symbol, ...]
@@ -108,7 +110,7 @@ def divide_exactly(a: Dim, b: Dim) -> Dim | None:
     return quotient
 
 
-def equate(a: Dim, b: Dim) -> Dim:
+def equate(a: Dim, b: Dim, broadcasts: bool = False) -> Dim:
     """Records that the graph only runs if two sizes are equal."""
     a, b = resolve(a), resolve(b)
     if a == b:
@@ -124,6 +126,7 @@ def equate(a: Dim, b: Dim) -> Dim:
         if present.count(symbol) == 1 and all(
             other.is_input or other.number <= symbol.number for other in present
         ):
+            symbol.may_be_one = broadcasts and of(symbol) in (a, b)
             symbol.binding = of(symbol) - difference * sign
             break
     return resolve(a)

@@ -202,6 +202,8 @@ class Emitter:
         if x not in self._names:
             if x.handle in self.defined:
                 name = self.cast(x.handle, "f32") if x.known_dtype == E8M0 else x.handle
+                if any(s.may_be_one for n in x.known_shape or () for s in sizes.symbols(n)):
+                    name = self.node("Expand", name, self.vector(x.shape))
             else:
                 name = (
                     self.value(self.substitutes[x]) if x in self.substitutes else self.primitive(x)

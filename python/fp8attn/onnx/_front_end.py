@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import onnx.version_converter
+from onnx import NodeProto
 
 from fp8attn import _arrays
 from fp8attn._commands import Arrays, Check, Options, Run
@@ -16,9 +17,16 @@ from fp8attn.onnx._files import Model
 from fp8attn.onnx._rewrite import DOMAIN, Rewrite
 from fp8attn.onnx._runtime import Session
 from fp8attn.onnx._translate import Translation, is_trt, node_name
+from fp8attn.onnx._types import DTYPES
 
 #: The first opsets with the nodes that surround a fused attention, and with FP8.
 _LEAST_OPSET, _FP8_OPSET = 13, 19
+
+
+def _has_fp8(node: NodeProto) -> bool:
+    """PyTorch's exporter casts to FP8 even in opsets that have no such type."""
+    casts = (DTYPES.get(a.i) for a in node.attribute if a.name == "to")
+    return is_trt(node) or any(dtype in FP8_MAX for dtype in casts)
 
 
 def _raise_opset(model: Model, opset: int) -> None:
@@ -67,8 +75,8 @@ def _analyse(model: Model, options: Options) -> tuple[Translation, Explanation]:
 def _rewrite(
     model: Model, options: Options, references: bool = False
 ) -> tuple[Rewrite, Explanation]:
-    has_trt = any(map(is_trt, model.proto.graph.node))
-    _raise_opset(model, _FP8_OPSET if has_trt else _LEAST_OPSET)
+    has_fp8 = any(map(_has_fp8, model.proto.graph.node))
+    _raise_opset(model, _FP8_OPSET if has_fp8 else _LEAST_OPSET)
     t, found = _analyse(model, options)
     if options.require_fused:
         found.require_fused()

@@ -111,7 +111,9 @@ class Rewrite:
             e.keep(cast)
         elif op in _SHAPE_OPS and live and result in known and node.input[0] not in live:
             elements = known[result]
-            e.define(node.output[0], e.reshape(e.vector(list(elements.flat)), elements.shape), "i64")
+            e.define(
+                node.output[0], e.reshape(e.vector(list(elements.flat)), elements.shape), "i64"
+            )
         elif op == "RotaryEmbedding" and len(node.input) > 2 and not any(node.input[3:]):
             # PyTorch exports one table for the whole batch, which ONNX Runtime does not broadcast.
             batch = e.node("Shape", node.input[0], end=1)

@@ -1,8 +1,10 @@
 """From an ONNX model to a graph. A value's handle is its ONNX name."""
 
 import bisect
+import contextlib
 import math
-from collections.abc import Iterable, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, MutableMapping, Sequence
 
 import numpy as np
 import onnx
@@ -20,6 +22,9 @@ _STANDARD_OPS = _ops.OPS | _quantizers.OPS
 
 #: Constants of up to this many elements are read at once, to see whether they are uniform.
 _SMALL_CONSTANT = 32
+
+#: The other errors are those of a node that breaks its op's rules.
+_MALFORMED = (Unsupported, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 #: Ops without a schema in ONNX whose first result is like their first input.
 _SHAPE_PRESERVING = (
@@ -54,7 +59,7 @@ def is_trt(node: NodeProto) -> bool:
 class Translation:
     def __init__(self, model: Model) -> None:
         self.model, self.graph, self.opset = model, Graph(), model.opset
-        self.values: dict[str, Value] = {}
+        self.values: MutableMapping[str, Value] = {}
         self.known: dict[Value, Integers] = {}
         self._named_sizes: dict[str, Dim] = {}
         proto = model.proto.graph
@@ -74,8 +79,7 @@ class Translation:
         for node in proto.node:
             self._first_values.append(len(self.graph.values))
             self.graph.node = node_name(node)
-            for name, value in zip(node.output, self._translate(node), strict=False):
-                self._bind(name, value)
+            self._add(node)
         self.graph.node = "the graph's output"
         self.outputs = [self._lookup(x.name) for x in proto.output]
 
@@ -84,6 +88,10 @@ class Translation:
             bisect.bisect(self._first_values, value.number) - 1
         ]
         return node
+
+    def _add(self, node: NodeProto) -> None:
+        for name, value in zip(node.output, self._translate(node), strict=False):
+            self._bind(name, value)
 
     def _lookup(self, name: str) -> Value:
         if name not in self.values:
@@ -141,25 +149,20 @@ class Translation:
                 return [self._integers(*result) for result in evaluated]
             translation = _STANDARD_OPS.get(proto.op_type)
         if translation:
-            # The other errors are those of a node that breaks its op's rules.
-            try:
+            with contextlib.suppress(*_MALFORMED):
                 results = translation(node)
                 results = [results] if isinstance(results, Value) else results
                 if not any(proto.output[len(results) :]):
                     return results
-            except (
-                Unsupported,
-                ArithmeticError,
-                AttributeError,
-                LookupError,
-                TypeError,
-                ValueError,
-            ):
-                pass
         return self._untranslated(node)
 
     def _untranslated(self, node: Node) -> list[Value]:
         proto, inferred = node.proto, self._infer(node)
+        with contextlib.suppress(*_MALFORMED):
+            if proto.op_type == "If":
+                inferred = self._infer_branch(node)
+            elif proto.op_type == "Slice":
+                inferred = self._infer_slice(node)
         inputs = [self.values[name] for name in names_read(proto) if name in self.values]
         if inputs and not inferred and proto.op_type in _SHAPE_PRESERVING:
             inferred = {proto.output[0]: self._type(inputs[0])}
@@ -215,6 +218,30 @@ class Translation:
             ValueError,
         ):
             return {}
+
+    def _infer_slice(self, node: Node) -> dict[str, TypeProto]:
+        """Whatever the bounds are, the other axes keep their sizes."""
+        result = self._type(node[0])
+        for axis in node.integers(3, "axes"):
+            result.tensor_type.shape.dim[axis].Clear()
+        return {node.proto.output[0]: result}
+
+    def _infer_branch(self, node: Node) -> dict[str, TypeProto]:
+        """TorchScript's exporter squeezes an axis under a condition that follows from the sizes."""
+        branch = node.attribute("then_branch" if node.integers(0)[0] else "else_branch")
+        known_symbols, outer = len(self.graph.symbols.all), self.values
+        self.values = ChainMap({}, outer)
+        try:
+            for tensor in branch.initializer:
+                self._bind(tensor.name, self._constant(tensor))
+            for inner in branch.node:
+                self._add(inner)
+            results = [self._lookup(x.name) for x in branch.output]
+        finally:
+            self.values = outer
+        if len(self.graph.symbols.all) > known_symbols:
+            raise Unsupported("a size is known only inside the branch")
+        return dict(zip(node.proto.output, map(self._type, results), strict=True))
 
     def _opaque(
         self, name: str, inputs: list[Value], types: Iterable[TypeProto], is_input: bool = False
