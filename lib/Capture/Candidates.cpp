@@ -48,10 +48,21 @@ static bool isRearrangement(Operation *op) {
                       [](Operation &step) { return isRearrangement(&step); });
 }
 
+/// The ops of its block that read a tensor's elements, in a region or not.
 static SmallVector<Operation *> getDataUsers(Value tensor) {
-  return llvm::filter_to_vector(tensor.getUsers(), [&](Operation *user) {
-    return !isa<tensor::DimOp>(user);
-  });
+  SmallVector<Operation *> users;
+  for (Operation *user : tensor.getUsers())
+    if (!isa<tensor::DimOp>(user))
+      if (Operation *op = tensor.getParentBlock()->findAncestorOpInBlock(*user))
+        users.push_back(op);
+  return users;
+}
+
+static SmallVector<Value> getDataOperands(Operation *op) {
+  SmallVector<Value> operands = op->getOperands();
+  op->walk(
+      [&](tensor::ExtractOp read) { operands.push_back(read.getTensor()); });
+  return operands;
 }
 
 static bool isSummed(Value tensor) {
@@ -86,8 +97,8 @@ static Value findProduct(Value start, bool isForward,
         continue;
       if (isProduct(op))
         return op->getResult(0);
-      for (Value next : isForward ? ValueRange(op->getResults())
-                                  : ValueRange(op->getOperands()))
+      for (Value next : isForward ? SmallVector<Value>(op->getResults())
+                                  : getDataOperands(op))
         if (isa<RankedTensorType>(next.getType()))
           searched.insert(next);
     }
@@ -121,7 +132,6 @@ SmallVector<Value> capture::findOutputs(const Candidate &candidate) {
   while (true) {
     SmallVector<Operation *> users = getDataUsers(outputs.back());
     if (users.size() != 1 || users[0]->getNumResults() != 1 ||
-        users[0]->getBlock() != outputs.back().getParentBlock() ||
         !isa<RankedTensorType>(users[0]->getResult(0).getType()))
       return outputs;
     if (!isRearrangement(users[0]) &&

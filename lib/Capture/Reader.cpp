@@ -381,6 +381,10 @@ Expr Reader::readScalar(Value scalar, Iteration &iteration) {
     }
     if (auto index = dyn_cast<linalg::IndexOp>(op))
       return e.getIndex(type, iteration.loops[index.getDim()]);
+    if (auto guarded = GuardedIndex::match(scalar))
+      return e.sizes.getInteger(guarded->size) == 1
+                 ? e.getConstant(type, 0)
+                 : readScalar(guarded->index, iteration);
     if (auto extract = dyn_cast<tensor::ExtractOp>(op)) {
       Polynomials indices;
       for (Expr index : readAll(extract.getIndices())) {

@@ -5,14 +5,28 @@
 #include "fp8attn/Dialect/Attn/IR/Attn.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace fp8attn::capture;
 
 static bool isRankedTensor(Value value) {
   return isa<RankedTensorType>(value.getType());
+}
+
+std::optional<GuardedIndex> GuardedIndex::match(Value value) {
+  auto select = value.getDefiningOp<arith::SelectOp>();
+  if (!select || !matchPattern(select.getTrueValue(), m_Zero()))
+    return std::nullopt;
+  auto test = select.getCondition().getDefiningOp<arith::CmpIOp>();
+  auto index = select.getFalseValue().getDefiningOp<linalg::IndexOp>();
+  if (!test || !index || test.getPredicate() != arith::CmpIPredicate::eq ||
+      !matchPattern(test.getRhs(), m_One()) ||
+      test.getLhs().getParentBlock() == index->getBlock() ||
+      !llvm::all_of(value.getUsers(), llvm::IsaPred<tensor::ExtractOp>))
+    return std::nullopt;
+  return GuardedIndex{test.getLhs(), index};
 }
 
 Sizes::Sizes(Block &block) {
@@ -25,16 +39,8 @@ Sizes::Sizes(Block &block) {
   llvm::for_each(block.getArguments(), declare);
   for (Operation &op : block) {
     if (auto structured = dyn_cast<linalg::LinalgOp>(op);
-        structured && structured.hasPureTensorSemantics()) {
-      DenseMap<AffineExpr, Polynomial> loops;
-      for (OpOperand &operand : op.getOpOperands())
-        if (isRankedTensor(operand.get()))
-          for (auto [loop, size] : llvm::zip(
-                   structured.getMatchingIndexingMap(&operand).getResults(),
-                   getShape(operand.get())))
-            if (isa<AffineDimExpr>(loop))
-              equate(loops.try_emplace(loop, size).first->second, size);
-    }
+        structured && structured.hasPureTensorSemantics())
+      equateLoops(structured);
     for (OpResult result : op.getResults()) {
       if (auto type = dyn_cast<RankedTensorType>(result.getType())) {
         if (std::optional<Polynomials> shape = inferShape(result)) {
@@ -74,6 +80,24 @@ void Sizes::equate(const Polynomial &lhs, const Polynomial &rhs) {
   Polynomial coefficient = difference.getCoefficient(latest);
   if (coefficient == 1 || coefficient == -1)
     bindings[latest] = Polynomial::get(latest) - difference * coefficient;
+}
+
+void Sizes::equateLoops(linalg::LinalgOp op) {
+  DenseMap<unsigned, Polynomial> loops;
+  auto equateLoop = [&](unsigned loop, const Polynomial &size) {
+    equate(loops.try_emplace(loop, size).first->second, size);
+  };
+  for (OpOperand &operand : op->getOpOperands())
+    if (isRankedTensor(operand.get()))
+      for (auto [index, size] :
+           llvm::zip(op.getMatchingIndexingMap(&operand).getResults(),
+                     getShape(operand.get())))
+        if (auto loop = dyn_cast<AffineDimExpr>(index))
+          equateLoop(loop.getPosition(), size);
+  for (auto select : op.getBlock()->getOps<arith::SelectOp>())
+    if (auto guarded = GuardedIndex::match(select))
+      if (Polynomial size = getInteger(guarded->size); size != 1)
+        equateLoop(guarded->index.getDim(), size);
 }
 
 Polynomials Sizes::getShape(Value tensor) {

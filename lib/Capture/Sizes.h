@@ -5,10 +5,18 @@
 
 #include "Polynomial.h"
 
-#include "mlir/IR/Block.h"
-#include "mlir/IR/OpDefinition.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace fp8attn::capture {
+
+/// `size == 1 ? 0 : index`, which is how torch-mlir reads along an axis that
+/// might broadcast. Capture takes it that a dynamic size never does.
+struct GuardedIndex {
+  static std::optional<GuardedIndex> match(Value value);
+
+  Value size;
+  linalg::IndexOp index;
+};
 
 /// Gives each size and each integer of a block as a polynomial in the fewest
 /// symbols. Sizes that an op needs to agree are taken to be equal.
@@ -32,6 +40,7 @@ private:
   Polynomial addSymbol(Value value, std::optional<unsigned> axis);
   Polynomial resolve(const Polynomial &size) const;
   void equate(const Polynomial &lhs, const Polynomial &rhs);
+  void equateLoops(linalg::LinalgOp op);
   std::optional<Polynomials> inferShape(OpResult tensor);
   std::optional<Polynomial> inferInteger(Operation *op);
   std::optional<bool> decide(Value condition);

@@ -11,6 +11,7 @@ from fp8attn import _arrays
 from fp8attn._commands import Arrays, Check, Options, Run
 from fp8attn._errors import Error
 from fp8attn._graph import Attention, Explanation, capture
+from fp8attn._graph.composites import FP8_MAX
 from fp8attn._outputs import check_output
 from fp8attn.onnx import _insert
 from fp8attn.onnx._files import Model
