@@ -33,8 +33,8 @@ BlackwellPlan::BlackwellPlan(attn::FusedOp op) {
   scoreBuffers = channels <= kPieceChannels / 2 && !scalesScores ? 2 : 1;
 
   issuerRegisters = tiles == 1 ? 80 : 48;
-  correctionRegisters = tiles == 1 ? 184 : 80;
-  softmaxRegisters = tiles == 1 ? 240 : 192;
+  correctionRegisters = tiles == 1 ? 184 : 96;
+  softmaxRegisters = tiles == 1 ? 240 : 184;
 
   MLIRContext *context = op.getContext();
   Type f32 = Float32Type::get(context);

@@ -16,7 +16,8 @@ constexpr int64_t kLineBytes = tile::CopyScalesOp::kLineBytes;
 /// Along either axis, a tile of scales serves this many elements.
 constexpr int64_t kSpan = tile::kTensorLanes;
 constexpr int64_t kCodeOfOne = 127;
-constexpr int64_t kRingDepth = 2;
+/// A warp loads one slot at a time, so it must run ahead to hide a miss in L2.
+constexpr int64_t kRingDepth = 4;
 
 static int64_t countTiles(int64_t elements) {
   return llvm::divideCeil(elements, kSpan);

@@ -67,9 +67,13 @@ public:
 /// Replaces the roles by branches on the warp's index.
 void lowerRoles(mlir::RewriterBase &rewriter, RolesOp op);
 
-/// Has the kernel hold its tensor memory, if it uses any, from start to end.
-void allocateTensorMemory(mlir::RewriterBase &rewriter,
-                          mlir::gpu::GPUFuncOp kernel);
+/// For each kernel, the offset of the lanes of tensor memory that a warp
+/// reaches.
+using OwnLanes = llvm::DenseMap<mlir::Operation *, mlir::Value>;
+
+/// Has each kernel hold its tensor memory, if it uses any, from start to end.
+OwnLanes allocateTensorMemory(mlir::RewriterBase &rewriter,
+                              mlir::gpu::GPUModuleOp module);
 /// A pointer to a column of the tensor memory of the kernel around `op`.
 mlir::Value getTensorMemory(NVVMBuilder &b, mlir::Operation *op,
                             int64_t column);
@@ -80,6 +84,7 @@ void populateSharedMemoryPatterns(const mlir::TypeConverter &converter,
 void populateSignalPatterns(const mlir::TypeConverter &converter,
                             mlir::RewritePatternSet &patterns);
 void populateTensorMemoryPatterns(const mlir::TypeConverter &converter,
+                                  const OwnLanes &lanes,
                                   mlir::RewritePatternSet &patterns);
 void populateLaunchOrderPatterns(const mlir::LLVMTypeConverter &converter,
                                  mlir::RewritePatternSet &patterns);

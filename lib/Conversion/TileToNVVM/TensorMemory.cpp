@@ -40,11 +40,10 @@ Value fp8attn::tile::getTensorMemory(NVVMBuilder &b, Operation *op,
       b.apply<arith::AddIOp>(b.makeUniform(base), column));
 }
 
-void fp8attn::tile::allocateTensorMemory(RewriterBase &rewriter,
-                                         gpu::GPUFuncOp kernel) {
-  std::optional<TensorMemoryUse> use = TensorMemoryUse::of(kernel);
-  if (!use)
-    return;
+/// Returns the offset of the warp's lanes. Found anew for each transfer, it
+/// would put a shuffle between every wait and the load that follows.
+static Value allocate(RewriterBase &rewriter, gpu::GPUFuncOp kernel,
+                      TensorMemoryUse use) {
   NVVMBuilder b(kernel, rewriter);
   auto inFirstWarp = [&](function_ref<void()> body) {
     b.buildIf(b.compare(arith::CmpIPredicate::eq, b.getWarpId(), 0), body);
@@ -53,20 +52,33 @@ void fp8attn::tile::allocateTensorMemory(RewriterBase &rewriter,
   // take the memory, and hold it while it waits for this one.
   b.setInsertionPointToStart(&kernel.front());
   inFirstWarp([&] {
-    NVVM::Tcgen05AllocOp::create(b, b.getShared(use->addressOffset),
-                                 b.constant(use->columns));
+    NVVM::Tcgen05AllocOp::create(b, b.getShared(use.addressOffset),
+                                 b.constant(use.columns));
     NVVM::Tcgen05RelinquishAllocPermitOp::create(b);
   });
   synchronizeBlock(b);
+  Value lanes = b.apply<arith::MulIOp>(
+      b.apply<arith::RemUIOp>(b.getWarpId(), kWarpsPerGroup),
+      kWarpSize << kLaneShift);
 
   kernel.walk([&](gpu::ReturnOp end) {
     b.setInsertionPoint(end);
     synchronizeBlock(b);
     inFirstWarp([&] {
       NVVM::Tcgen05DeallocOp::create(b, getTensorMemory(b, end, 0),
-                                     b.constant(use->columns));
+                                     b.constant(use.columns));
     });
   });
+  return lanes;
+}
+
+OwnLanes fp8attn::tile::allocateTensorMemory(RewriterBase &rewriter,
+                                             gpu::GPUModuleOp module) {
+  OwnLanes lanes;
+  for (gpu::GPUFuncOp kernel : module.getOps<gpu::GPUFuncOp>())
+    if (std::optional<TensorMemoryUse> use = TensorMemoryUse::of(kernel))
+      lanes[kernel] = allocate(rewriter, kernel, *use);
+  return lanes;
 }
 
 //===----------------------------------------------------------------------===//
@@ -77,7 +89,7 @@ namespace {
 /// The instructions that move a thread's share of a tile.
 class Transfer {
 public:
-  Transfer(NVVMBuilder &b, SlotType type, Value slot, Value column,
+  Transfer(NVVMBuilder &b, SlotType type, Value ownRows, Value column,
            ShapedType share)
       : words(share.getNumElements() * type.getElementBytes() / kColumnBytes),
         order(llvm::to_vector(llvm::seq(words))),
@@ -89,13 +101,9 @@ public:
       order = interleaveRows(words, isWide ? 2 : 1);
       columnsPerWord *= 2;
     }
-    Value lane = b.apply<arith::MulIOp>(
-        b.apply<arith::RemUIOp>(b.getWarpId(), kWarpsPerGroup),
-        kWarpSize << kLaneShift);
-    address =
-        b.advance(b.advance(b.getSlotData(slot), lane),
-                  b.apply<arith::DivUIOp>(column, type.getColumns() /
-                                                      type.getTensorColumns()));
+    address = b.advance(
+        ownRows, b.apply<arith::DivUIOp>(column, type.getColumns() /
+                                                     type.getTensorColumns()));
   }
 
   /// Calls `body` with each instruction's address, first word and word count.
@@ -122,15 +130,30 @@ private:
   Value address;
 };
 
-struct LowerTensorLoad : OpConversionPattern<TensorLoadOp> {
-  using Base::Base;
+template <typename Op>
+struct LowerTransfer : OpConversionPattern<Op> {
+  LowerTransfer(const TypeConverter &converter, MLIRContext *context,
+                const OwnLanes &lanes)
+      : OpConversionPattern<Op>(converter, context), lanes(lanes) {}
+
+  /// `slot` is the converted one.
+  Transfer plan(NVVMBuilder &b, Op op, Value slot) const {
+    Value own = lanes.at(op->template getParentOfType<gpu::GPUFuncOp>());
+    return {b, op.getSlot().getType(), b.advance(b.getSlotData(slot), own),
+            op.getColumn(), op.getTile().getType()};
+  }
+
+  const OwnLanes &lanes;
+};
+
+struct LowerTensorLoad : LowerTransfer<TensorLoadOp> {
+  using LowerTransfer::LowerTransfer;
 
   LogicalResult
   matchAndRewrite(TensorLoadOp op, OpAdaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
     NVVMBuilder b(op, rewriter);
-    Transfer transfer(b, op.getSlot().getType(), adaptor.getSlot(),
-                      op.getColumn(), op.getType());
+    Transfer transfer = plan(b, op, adaptor.getSlot());
     SmallVector<Value> words;
     transfer.forEach(b, [&](Value address, int64_t, int64_t count) {
       Type type = b.getI32Type();
@@ -150,15 +173,14 @@ struct LowerTensorLoad : OpConversionPattern<TensorLoadOp> {
   }
 };
 
-struct LowerTensorStore : OpConversionPattern<TensorStoreOp> {
-  using Base::Base;
+struct LowerTensorStore : LowerTransfer<TensorStoreOp> {
+  using LowerTransfer::LowerTransfer;
 
   LogicalResult
   matchAndRewrite(TensorStoreOp op, OpAdaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
     NVVMBuilder b(op, rewriter);
-    Transfer transfer(b, op.getSlot().getType(), adaptor.getSlot(),
-                      op.getColumn(), op.getTile().getType());
+    Transfer transfer = plan(b, op, adaptor.getSlot());
     SmallVector<Value> words = applyPermutation(
         b.split(b.regroup(op.getTile(), b.getI32Type())), transfer.order);
     transfer.forEach(b, [&](Value address, int64_t first, int64_t count) {
@@ -303,8 +325,10 @@ struct LowerCopyScales : OpConversionPattern<CopyScalesOp> {
 } // namespace
 
 void fp8attn::tile::populateTensorMemoryPatterns(const TypeConverter &converter,
+                                                 const OwnLanes &lanes,
                                                  RewritePatternSet &patterns) {
-  patterns.add<LowerCopyScales, LowerTensorLoad, LowerTensorMma,
-               LowerTensorStore, LowerTensorView>(converter,
-                                                  patterns.getContext());
+  MLIRContext *context = patterns.getContext();
+  patterns.add<LowerCopyScales, LowerTensorMma, LowerTensorView>(converter,
+                                                                 context);
+  patterns.add<LowerTensorLoad, LowerTensorStore>(converter, context, lanes);
 }

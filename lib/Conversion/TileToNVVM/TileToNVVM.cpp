@@ -52,6 +52,9 @@ static void passTensorMapsByValue(LLVM::LLVMFuncOp kernel) {
 static LogicalResult lowerTileOps(gpu::GPUModuleOp module,
                                   const LLVMTypeConverter &llvmConverter) {
   MLIRContext *context = module.getContext();
+  IRRewriter rewriter(context);
+  OwnLanes lanes = allocateTensorMemory(rewriter, module);
+
   TypeConverter converter;
   converter.addConversion([](Type type) { return type; });
   converter.addConversion([](PendingType type) { return type.getValue(); });
@@ -80,7 +83,7 @@ static LogicalResult lowerTileOps(gpu::GPUModuleOp module,
                                                        target);
   populateSharedMemoryPatterns(converter, llvmConverter, patterns);
   populateSignalPatterns(converter, patterns);
-  populateTensorMemoryPatterns(converter, patterns);
+  populateTensorMemoryPatterns(converter, lanes, patterns);
   populateWgmmaPatterns(converter, patterns);
   populateArithmeticPatterns(target, patterns);
   populateLaunchOrderPatterns(llvmConverter, patterns);
@@ -181,8 +184,6 @@ struct TileToNVVMPass : fp8attn::impl::TileToNVVMPassBase<TileToNVVMPass> {
         static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
     module.walk(alignTensorMaps);
     module.walk([&](RolesOp roles) { lowerRoles(rewriter, roles); });
-    for (gpu::GPUFuncOp kernel : module.getOps<gpu::GPUFuncOp>())
-      allocateTensorMemory(rewriter, kernel);
 
     LLVMTypeConverter converter(&getContext());
     configureGpuToNVVMTypeConverter(converter);
