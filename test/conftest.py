@@ -6,7 +6,9 @@ import tempfile
 import pytest
 import torch
 
-os.environ.setdefault("FP8ATTN_SIMULATE", "sm_90a")
+# Some tests compare the GPU with its simulation.
+CAPABILITY = torch.cuda.get_device_capability() if torch.cuda.is_available() else (9, 0)
+os.environ.setdefault("FP8ATTN_SIMULATE", "sm_{}{}a".format(*CAPABILITY))
 # The tests run in one process for each core.
 torch.set_num_threads(1)
 

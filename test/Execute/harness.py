@@ -1,5 +1,7 @@
 """Inputs, and the comparison of a call with the reference. Tensors are BHSD."""
 
+import os
+
 import torch
 
 import fp8attn
@@ -8,6 +10,7 @@ from fp8attn.bench import inputs
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
+TARGET = os.environ.get("FP8ATTN_SIMULATE")
 
 E4M3, E5M2, E8M0 = torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e8m0fnu
 

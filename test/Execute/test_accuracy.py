@@ -85,6 +85,7 @@ def test_gate_with_true_exponentials(family):
     check(operands(tensors(ROWS, 4096, family=family)), gate(family, 4096), exact=True)
 
 
+@pytest.mark.skipif(harness.TARGET != "sm_90a", reason="other accumulators keep all bits")
 def test_sums_shrink_without_promotion(monkeypatch):
     """Hopper's FP8 accumulator truncates. FlashAttention-3 and cuDNN lose 18% of this sum."""
     qkv = operands(tensors(64, 16384, family="mean"))

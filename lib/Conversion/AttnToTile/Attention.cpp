@@ -293,10 +293,9 @@ Value Attention::loadValueBlockScales(TileBuilder &b, const TileOrigin &block,
 // Logits
 //===----------------------------------------------------------------------===//
 
-/// Whether a tile's scales take too many registers to be loaded early.
-static bool hasManyKeyScales(attn::FusedOp op) {
+bool fp8attn::hasManyKeyScales(attn::FusedOp op) {
   int64_t keys = op.getKeyBlocks().getBlock(attn::Sequence);
-  return std::gcd(keys, kPackedKeys) < 32;
+  return std::gcd(keys, kPackedKeys) < 32 && !hasMXScales(op, Role::Key);
 }
 
 bool fp8attn::observesKeyMean(attn::FusedOp op) {
@@ -326,7 +325,8 @@ KeyTile Attention::loadKeyTile(TileBuilder &b, const Work &work, Value position,
                                RankedTensorType scores) const {
   TileOrigin keys = work.getKeys(b, position);
   KeyTile tile = {keys.token};
-  if (!hasManyKeyScales(op))
+  tile.lacksScales = hasManyKeyScales(op);
+  if (!tile.lacksScales)
     tile.scales = loadKeyScales(b, keys, scores);
   if (mask)
     tile.bits = mask->load(b, position, work.queries.token, scores);
@@ -341,10 +341,11 @@ Logits Attention::transformScores(TileBuilder &b, const Work &work,
                                   const KeyTile &tile, Logits logits,
                                   Value offset, int64_t column) const {
   RankedTensorType type = getTileType(logits.scores);
-  if (hasManyKeyScales(op))
-    if (Value scales = loadKeyScales(
-            b, {work.keys, work.keyHead, b.add(tile.firstKey, column)}, type))
-      logits.scores = b.mul(logits.scores, scales);
+  if (tile.lacksScales)
+    logits.scores = b.mul(
+        logits.scores,
+        loadKeyScales(
+            b, {work.keys, work.keyHead, b.add(tile.firstKey, column)}, type));
   if (!tile.function)
     return logits;
   if (offset)
@@ -363,19 +364,17 @@ Logits Attention::getLogits(TileBuilder &b, const Work &work,
   else if (tile.scales)
     logits.factor = b.mul(terms.factor, poisonNegative(b, tile.scales));
 
-  // A thread has registers for what this many scores of a row load.
-  constexpr int64_t kScoresAtOnce = 32;
-  int64_t width = kScoresAtOnce * getThreadsPerRow(scores.getType());
-  int64_t columns = getTileType(scores).getDimSize(1);
-  if (width >= columns) {
+  // A thread that holds a whole row has registers for what this many load.
+  constexpr int64_t kScoresAtOnce = 16;
+  if (getThreadsPerRow(scores.getType()) > 1) {
     logits = transformScores(b, work, tile, logits, terms.offset, 0);
-  } else if (tile.function ||
-             (hasManyKeyScales(op) && !hasMXScales(op, Role::Key))) {
+  } else if (tile.function) {
     Values parts;
     Logits part;
-    for (int64_t column = 0; column < columns; column += width) {
+    for (int64_t column = 0; column < kPackedKeys; column += kScoresAtOnce) {
       part = transformScores(
-          b, work, tile, {b.slice(logits.scores, column, width), logits.factor},
+          b, work, tile,
+          {b.slice(logits.scores, column, kScoresAtOnce), logits.factor},
           terms.offset, column);
       parts.push_back(tile::AnchorOp::create(b, part.scores));
     }

@@ -54,6 +54,9 @@ mlir::Value allocateCounter(Host &host, bool clears);
 /// Whether an operand's scales vary along the axis that its product sums.
 bool hasMXScales(attn::FusedOp op, attn::Role role);
 
+/// Whether K's other scales take too many registers to be loaded early.
+bool hasManyKeyScales(attn::FusedOp op);
+
 /// Whether a result depends on `key_mean`. The softmax alone does not, since
 /// the mean moves all logits of a row alike.
 bool observesKeyMean(attn::FusedOp op);
@@ -65,6 +68,8 @@ struct KeyTile {
   mlir::Value scales;
   std::optional<DenseMask::Bits> bits;
   std::optional<ScoreFunction> function;
+  /// Whether K's scales are many, and the scores do not have them yet.
+  bool lacksScales = false;
 };
 
 /// Addressing, scales, masks and results of one `attn.fused`. A schedule calls
@@ -87,6 +92,9 @@ public:
   /// keys.
   Value getQueryFactor(TileBuilder &b, const Work &work, Value queryScales,
                        mlir::RankedTensorType scores) const;
+  /// K's scales for a tile of scores; null if they are applied elsewhere.
+  Value loadKeyScales(TileBuilder &b, const TileOrigin &keys,
+                      mlir::RankedTensorType scores) const;
   /// V's scale for a key tile; 1 if it is the same for all of them.
   Value loadValueScale(TileBuilder &b, const Work &work, Value position,
                        mlir::RankedTensorType scores) const;
@@ -128,8 +136,6 @@ public:
 
 private:
   ScaleBuffer getScales(attn::Role role) const;
-  Value loadKeyScales(TileBuilder &b, const TileOrigin &keys,
-                      mlir::RankedTensorType scores) const;
 
   Logits transformScores(TileBuilder &b, const Work &work, const KeyTile &tile,
                          Logits logits, Value offset, int64_t column) const;

@@ -33,7 +33,8 @@ using tile::SlotType;
 constexpr int64_t kTileRows = BlackwellPlan::kTileRows;
 constexpr int64_t kPieceChannels = BlackwellPlan::kPieceChannels;
 constexpr int64_t kSumColumns = BlackwellPlan::kSumColumns;
-/// The correction holds this many columns of the totals at a time.
+/// The columns that a step takes at a time, where a row does not fit in
+/// registers.
 constexpr int64_t kStrip = attn::kPackedChannelMultiple;
 
 namespace {
@@ -63,12 +64,16 @@ private:
   };
 
   RankedTensorType getRows(int64_t columns) const;
+  tile::TensorStoreOp scaleInPlace(TileBuilder &b, Value slot, int64_t columns,
+                                   int64_t width,
+                                   function_ref<Value(Value)> getFactor) const;
   /// Builds `body` for each piece of work that has keys.
   void forEachBusyWork(TileBuilder &b, function_ref<void(const Work &)> body);
 
   void buildLoader(TileBuilder &b);
-  void buildScaleLoader(TileBuilder &b, const BlockScales *perWork,
-                        const BlockScales &perKeyTile);
+  void loadScaleRow(TileBuilder &b, const TileOrigin &keys);
+  void buildKeyScaleLoader(TileBuilder &b);
+  void buildValueScaleLoader(TileBuilder &b);
 
   Constants buildConstants(TileBuilder &b);
   void startScores(TileBuilder &b, const Constants &constants, int64_t tile,
@@ -80,6 +85,7 @@ private:
 
   QueryTerms getQueryTerms(TileBuilder &b, const Work &work);
   bool sendsOffset() { return observesKeyMean(op) && op.getScore().empty(); }
+  void applyScaleRow(TileBuilder &b, Value scores);
   void buildSoftmax(TileBuilder &b, Value group);
 
   Value receiveRows(TileBuilder &b);
@@ -95,7 +101,7 @@ private:
   Attention attention;
   RankedTensorType scoresType;
   BlockScales queryScales, keyScales, valueScales;
-  Value queryRing, keyRing, valueRing, topRing;
+  Value queryRing, keyRing, valueRing, topRing, scaleRowRing;
   Value scoreRing, probabilityRing, totalRing;
 };
 } // namespace
@@ -117,6 +123,31 @@ void BlackwellForward::forEachBusyWork(TileBuilder &b,
   });
 }
 
+/// Multiplies a slot's first `columns`, `width` at a time, by what `getFactor`
+/// gives for each strip. Returns the last store.
+tile::TensorStoreOp
+BlackwellForward::scaleInPlace(TileBuilder &b, Value slot, int64_t columns,
+                               int64_t width,
+                               function_ref<Value(Value)> getFactor) const {
+  tile::TensorStoreOp store;
+  for (int64_t first = 0; first < columns; first += width) {
+    Value column = b.i32(first);
+    Value strip = tile::TensorLoadOp::create(b, getRows(width), slot, column);
+    store = tile::TensorStoreOp::create(b, b.mul(strip, getFactor(column)),
+                                        slot, column);
+  }
+  return store;
+}
+
+static void forEachKeyTile(TileBuilder &b, const Work &work,
+                           function_ref<void(const TileOrigin &)> body) {
+  b.buildFor(work.begin, work.end, b.i32(1), {},
+             [&](Value position, ValueRange) {
+               body(work.getKeys(b, position));
+               return Values();
+             });
+}
+
 void BlackwellForward::launch() {
   auto declareRings = [&](TileBuilder &b) {
     auto addRing = [&](tile::RingType type) {
@@ -126,6 +157,8 @@ void BlackwellForward::launch() {
     keyRing = addRing(plan.keys);
     valueRing = addRing(plan.values);
     topRing = addRing(plan.tops);
+    if (plan.scaleRows)
+      scaleRowRing = addRing(plan.scaleRows);
     tile::RingOp scores = addRing(plan.scores);
     if (plan.scoreBuffers < plan.tiles)
       scores.setBuffers(plan.scoreBuffers);
@@ -137,7 +170,8 @@ void BlackwellForward::launch() {
   };
   auto buildRoles = [&](TileBuilder &b) {
     // The roles of one warp share the first warpgroup.
-    SmallVector<int32_t> warps(2 + plan.scalesScores + plan.scalesValues, 1);
+    bool loadsKeyScales = plan.scalesScores || plan.scaleRows;
+    SmallVector<int32_t> warps(2 + loadsKeyScales + plan.scalesValues, 1);
     SmallVector<int32_t> registers(warps.size(), plan.issuerRegisters);
     warps.append({tile::kWarpsPerGroup, plan.tiles * tile::kWarpsPerGroup});
     registers.append({plan.correctionRegisters, plan.softmaxRegisters});
@@ -152,13 +186,13 @@ void BlackwellForward::launch() {
     buildLoader(b);
     enter();
     buildIssuer(b);
-    if (plan.scalesScores) {
+    if (loadsKeyScales) {
       enter();
-      buildScaleLoader(b, &queryScales, keyScales);
+      buildKeyScaleLoader(b);
     }
     if (plan.scalesValues) {
       enter();
-      buildScaleLoader(b, nullptr, valueScales);
+      buildValueScaleLoader(b);
     }
     enter();
     buildCorrection(b);
@@ -184,30 +218,44 @@ void BlackwellForward::buildLoader(TileBuilder &b) {
   Value valueMap = getMap(op.getValue(), plan.values);
   forEachBusyWork(b, [&](const Work &work) {
     tile::CopyOp::create(b, queryMap, work.queries.getIndices(b), queryRing);
-    b.buildFor(
-        work.begin, work.end, b.i32(1), {}, [&](Value position, ValueRange) {
-          TileOrigin keys = work.getKeys(b, position);
-          tile::CopyOp::create(b, keyMap, keys.getIndices(b), keyRing);
-          tile::CopyOp::create(b, valueMap,
-                               op.hasPackedValue() ? keys.getPackedIndices(b)
-                                                   : keys.getIndices(b),
-                               valueRing);
-          return Values();
-        });
+    forEachKeyTile(b, work, [&](const TileOrigin &keys) {
+      tile::CopyOp::create(b, keyMap, keys.getIndices(b), keyRing);
+      tile::CopyOp::create(b, valueMap,
+                           op.hasPackedValue() ? keys.getPackedIndices(b)
+                                               : keys.getIndices(b),
+                           valueRing);
+    });
   });
 }
 
-void BlackwellForward::buildScaleLoader(TileBuilder &b,
-                                        const BlockScales *perWork,
-                                        const BlockScales &perKeyTile) {
+/// Every thread of a softmax needs all of these scales.
+void BlackwellForward::loadScaleRow(TileBuilder &b, const TileOrigin &keys) {
+  auto row = RankedTensorType::get(
+      {1, kPackedKeys}, b.getF32Type(),
+      b.getAttr<tile::LayoutAttr>(ArrayRef<int64_t>{0, 0, 0, 0, 0},
+                                  ArrayRef<int64_t>{4, 8, 16, 32, 64}));
+  Value scales = b.broadcast(attention.loadKeyScales(b, keys, row), row);
+  Value slot = tile::ReserveOp::create(b, scaleRowRing);
+  tile::StoreOp::create(b, scales, slot, ValueRange{b.i32(0), b.i32(0)},
+                        /*rows=*/nullptr);
+  tile::PublishOp::create(b, slot);
+}
+
+void BlackwellForward::buildKeyScaleLoader(TileBuilder &b) {
   forEachBusyWork(b, [&](const Work &work) {
-    if (perWork)
-      perWork->load(b, work.queries);
-    b.buildFor(work.begin, work.end, b.i32(1), {},
-               [&](Value position, ValueRange) {
-                 perKeyTile.load(b, work.getKeys(b, position));
-                 return Values();
-               });
+    queryScales.load(b, work.queries);
+    forEachKeyTile(b, work, [&](const TileOrigin &keys) {
+      keyScales.load(b, keys);
+      if (scaleRowRing)
+        loadScaleRow(b, keys);
+    });
+  });
+}
+
+void BlackwellForward::buildValueScaleLoader(TileBuilder &b) {
+  forEachBusyWork(b, [&](const Work &work) {
+    forEachKeyTile(b, work,
+                   [&](const TileOrigin &keys) { valueScales.load(b, keys); });
   });
 }
 
@@ -374,6 +422,17 @@ QueryTerms BlackwellForward::getQueryTerms(TileBuilder &b, const Work &work) {
   return terms;
 }
 
+/// In tensor memory, since a row of scores leaves no registers for its scales.
+void BlackwellForward::applyScaleRow(TileBuilder &b, Value scores) {
+  Value row = acquire(b, scaleRowRing);
+  scaleInPlace(b, scores, kPackedKeys, kStrip, [&](Value column) {
+    return tile::LoadOp::create(
+        b, tile::getReducedType(getRows(kStrip), {1, kStrip}), row,
+        ValueRange{b.i32(0), column}, /*rows=*/nullptr);
+  }).setAwaited(true);
+  tile::ReleaseOp::create(b, row);
+}
+
 void BlackwellForward::buildSoftmax(TileBuilder &b, Value group) {
   auto skip = [&](Value ring, Value count) {
     if (plan.tiles > 1)
@@ -396,13 +455,14 @@ void BlackwellForward::buildSoftmax(TileBuilder &b, Value group) {
     auto encodeKeyTile = [&](Value position, ValueRange) {
       KeyTile keys = attention.loadKeyTile(b, work, position, scoresType);
       Value slot = acquire(b, scoreRing);
+      if (std::exchange(keys.lacksScales, false))
+        applyScaleRow(b, slot);
       Value scores = tile::TensorLoadOp::create(b, scoresType, slot, b.i32(0));
       tile::ReleaseOp::create(b, slot);
       skip(scoreRing, others);
 
-      Value codes =
-          encodeAlone(b, attention.getLogits(b, work, keys, scores, terms),
-                      op.getExponential(), sendRows);
+      Logits logits = attention.getLogits(b, work, keys, scores, terms);
+      Value codes = encodeAlone(b, logits, op.getExponential(), sendRows);
       if (op.hasPackedValue())
         codes = b.permute(codes, 1,
                           invertPermutationVector(llvm::to_vector_of<int64_t>(
@@ -482,12 +542,8 @@ void BlackwellForward::correct(TileBuilder &b, const Work &work,
       Value top = receiveRows(b);
       Value totals = acquireTotals(b, softmax);
       Value ratio = softmax.advance(b, top, scale);
-      for (int64_t channel = 0; channel < plan.channels; channel += kStrip) {
-        Value strip = tile::TensorLoadOp::create(b, getRows(kStrip), totals,
-                                                 b.i32(channel));
-        tile::TensorStoreOp::create(b, b.mul(strip, ratio), totals,
-                                    b.i32(channel));
-      }
+      scaleInPlace(b, totals, plan.channels, plan.rescaledColumns,
+                   [&](Value) { return ratio; });
       tile::ReleaseOp::create(b, totals);
       next.append(softmax.flatten());
     }

@@ -16,6 +16,13 @@ using tile::SlotType;
 /// constants and the barriers.
 constexpr int64_t kOperandBytes = 192 * 1024;
 
+/// Whether a key tile needs nothing from memory but its scores and one scale.
+static bool hasPlainScores(attn::FusedOp op) {
+  return op.getScore().empty() && !op.getMask() &&
+         (hasMXScales(op, Role::Key) ||
+          op.getKeyBlocks().getBlock(attn::Sequence) % kPackedKeys == 0);
+}
+
 BlackwellPlan::BlackwellPlan(attn::FusedOp op) {
   auto pad = [](attn::TensorValue tensor) {
     return llvm::alignTo(tensor.getType().getDimSize(attn::Channels),
@@ -32,9 +39,13 @@ BlackwellPlan::BlackwellPlan(attn::FusedOp op) {
   tiles = channels <= kPieceChannels ? 2 : 1;
   scoreBuffers = channels <= kPieceChannels / 2 && !scalesScores ? 2 : 1;
 
-  issuerRegisters = tiles == 1 ? 80 : 48;
-  correctionRegisters = tiles == 1 ? 184 : 96;
-  softmaxRegisters = tiles == 1 ? 240 : 184;
+  // A softmax that does more takes registers from the correction, which then
+  // has the time for narrower strips. ptxas keeps two strips at once.
+  bool isCrowded = tiles > 1 && !hasPlainScores(op);
+  rescaledColumns = isCrowded ? 16 : 32;
+  issuerRegisters = tiles == 1 ? 80 : isCrowded ? 32 : 48;
+  correctionRegisters = tiles == 1 ? 184 : isCrowded ? 80 : 112;
+  softmaxRegisters = tiles == 1 ? 240 : isCrowded ? 200 : 176;
 
   MLIRContext *context = op.getContext();
   Type f32 = Float32Type::get(context);
@@ -48,6 +59,9 @@ BlackwellPlan::BlackwellPlan(attn::FusedOp op) {
   totals = inTensorMemory(channels + kSumColumns, f32);
   tops = RingType::get(context, 2 * tiles,
                        SlotType::get(context, kTileRows, 4, f32));
+  if (hasManyKeyScales(op))
+    scaleRows =
+        RingType::get(context, 4, SlotType::get(context, 1, kPackedKeys, f32));
 
   auto getSlot = [&](int64_t rows, int64_t columns, Value tensor) {
     Type element = getElementTypeOrSelf(tensor);

@@ -27,6 +27,8 @@ struct BlackwellPlan {
   int32_t tiles;
   /// The registers per thread of each warpgroup.
   int32_t softmaxRegisters, correctionRegisters, issuerRegisters;
+  /// The correction rescales this many columns of the totals at a time.
+  int64_t rescaledColumns;
 
   /// The channels of Q and K, and those of V, padded to whole steps.
   int64_t depth, channels;
@@ -35,6 +37,8 @@ struct BlackwellPlan {
 
   /// In shared memory. A slot of `tops` has each row's largest logit in a tile.
   tile::RingType queries, keys, values, tops;
+  /// A scale for each key of a tile; null unless K has many.
+  tile::RingType scaleRows;
   /// In tensor memory, with a slot for each query tile. The sums of the last
   /// key tile's codes follow the totals' channels.
   tile::RingType scores, probabilities, totals;

@@ -98,15 +98,21 @@ void DenseMask::classify(TileBuilder &b, Value cell, ValueRange corner) const {
   auto layout = tile::LayoutAttr::get(b.getContext(), {0, 0, 0, 1, 2, 4, 8, 16},
                                       {16, 32, 64, 0, 0, 0, 0, 0});
   int64_t strip = rows / llvm::divideCeil(rows, kMostRowsAtOnce);
-  Value zero = b.i32(0), runs = zero;
-  for (int64_t row = 0; row < rows; row += strip) {
-    Value bytes = read(b, mask, corner, b.i32(row), strip, layout);
+  Value zero = b.i32(0);
+  auto addStrip = [&](Value row, ValueRange soFar) {
+    Value bytes = read(b, mask, corner, row, strip, layout);
     auto isZero = [&](CombiningKind kind) {
       return b.equal(b.reduce(kind, bytes, {strip, kPackedKeys / 16}), 0);
     };
-    runs = b.bitOr(runs, b.select(isZero(CombiningKind::OR), zero, kKeeps));
-    runs = b.bitOr(runs, b.select(isZero(CombiningKind::AND), kDrops, zero));
-  }
+    Value runs = b.bitOr(b.select(isZero(CombiningKind::OR), zero, kKeeps),
+                         b.select(isZero(CombiningKind::AND), kDrops, zero));
+    return Values{b.bitOr(soFar[0], runs)};
+  };
+  RankedTensorType type = tile::getReducedType(
+      RankedTensorType::get({strip, kPackedKeys}, b.getI32Type(), layout),
+      {strip, kPackedKeys / 16});
+  Value runs = b.buildFor(zero, b.i32(rows), b.i32(strip), b.constant(type, 0),
+                          addStrip)[0];
   Value kind = b.reduce(CombiningKind::OR, runs, {1, 1});
   b.scatter(kind, b.constant(b.getI1Type(), 1), kinds, cell);
   b.buildIf(tile::AnyOp::create(b, b.equal(kind, kKeeps | kDrops)),

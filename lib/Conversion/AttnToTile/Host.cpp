@@ -250,11 +250,14 @@ Value Host::getRows(Value tensor, int64_t alignment) {
   if (!ShapedType::isDynamic(strides.back()))
     return memref;
   strides.back() = 1;
-  return memref::CastOp::create(
-      b,
-      MemRefType::get(type.getShape(), type.getElementType(),
-                      b.getAttr<StridedLayoutAttr>(offset, strides)),
-      memref);
+  auto rows = MemRefType::get(type.getShape(), type.getElementType(),
+                              b.getAttr<StridedLayoutAttr>(offset, strides));
+  // A kernel would take each further view as parameters of its own.
+  for (Operation *user : memref.getUsers())
+    if (auto view = dyn_cast<memref::CastOp>(user);
+        view && view.getType() == rows)
+      return view;
+  return memref::CastOp::create(b, rows, memref);
 }
 
 void Host::require(Value condition, const Twine &message, ValueRange values) {

@@ -88,15 +88,17 @@ void fp8attn::tile::lowerRoles(RewriterBase &rewriter, RolesOp op) {
     for (; role < end; ++role) {
       Value ownWarp = getOwnWarp();
       Value group = b.apply<arith::DivUIOp>(ownWarp, kWarpsPerGroup);
-      auto inlineRole = [&] {
-        rewriter.inlineBlockBefore(&op.getRoles()[role].front(),
-                                   b.getInsertionBlock(), b.getInsertionPoint(),
-                                   group);
-      };
-      if (int32_t warps = op.getWarps()[role]; warps % kWarpsPerGroup)
-        b.buildIf(b.compare(Predicate::ult, ownWarp, warps), inlineRole);
-      else
-        inlineRole();
+      scf::IfOp own;
+      if (int32_t warps = op.getWarps()[role]; warps % kWarpsPerGroup) {
+        own = scf::IfOp::create(b, b.compare(Predicate::ult, ownWarp, warps),
+                                /*withElseRegion=*/role + 1 < end);
+        b.setInsertionPointToStart(own.thenBlock());
+      }
+      rewriter.inlineBlockBefore(&op.getRoles()[role].front(),
+                                 b.getInsertionBlock(), b.getInsertionPoint(),
+                                 group);
+      if (own && own.elseBlock())
+        b.setInsertionPointToStart(own.elseBlock());
     }
     if (branch)
       b.setInsertionPointToStart(branch.elseBlock());
