@@ -369,16 +369,23 @@ Logits Attention::getLogits(TileBuilder &b, const Work &work,
   if (getThreadsPerRow(scores.getType()) > 1) {
     logits = transformScores(b, work, tile, logits, terms.offset, 0);
   } else if (tile.function) {
-    Values parts;
-    Logits part;
-    for (int64_t column = 0; column < kPackedKeys; column += kScoresAtOnce) {
-      part = transformScores(
-          b, work, tile,
-          {b.slice(logits.scores, column, kScoresAtOnce), logits.factor},
-          terms.offset, column);
-      parts.push_back(tile::AnchorOp::create(b, part.scores));
+    auto transform = [&](Value scores, int64_t column) {
+      return transformScores(b, work, tile, {scores, logits.factor},
+                             terms.offset, column);
+    };
+    Logits first = transform(b.slice(logits.scores, 0, kScoresAtOnce), 0);
+    Values parts = {first.scores};
+    // Keys past the length are masked below. Without these branches, ptxas
+    // would start on all parts at once.
+    for (int64_t column = kScoresAtOnce; column < kPackedKeys;
+         column += kScoresAtOnce) {
+      Value part = b.slice(logits.scores, column, kScoresAtOnce);
+      parts.append(b.buildIf(
+          b.less(b.add(tile.firstKey, column), work.keys.length),
+          [&] { return Values{transform(part, column).scores}; },
+          [&] { return Values{part}; }));
     }
-    logits = {tile::ConcatOp::create(b, parts), part.factor};
+    logits = {tile::ConcatOp::create(b, parts), first.factor};
   }
   if (tile.bits)
     logits.scores = tile.bits->apply(b, logits.scores);

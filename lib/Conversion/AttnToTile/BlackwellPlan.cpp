@@ -43,9 +43,9 @@ BlackwellPlan::BlackwellPlan(attn::FusedOp op) {
   // has the time for narrower strips. ptxas keeps two strips at once.
   bool isCrowded = tiles > 1 && !hasPlainScores(op);
   rescaledColumns = isCrowded ? 16 : 32;
-  issuerRegisters = tiles == 1 ? 80 : isCrowded ? 32 : 48;
-  correctionRegisters = tiles == 1 ? 184 : isCrowded ? 80 : 112;
-  softmaxRegisters = tiles == 1 ? 240 : isCrowded ? 200 : 176;
+  issuerRegisters = tiles == 1 ? 80 : isCrowded ? 40 : 48;
+  correctionRegisters = tiles == 1 ? 184 : isCrowded ? 88 : 112;
+  softmaxRegisters = tiles == 1 ? 240 : isCrowded ? 192 : 176;
 
   MLIRContext *context = op.getContext();
   Type f32 = Float32Type::get(context);
