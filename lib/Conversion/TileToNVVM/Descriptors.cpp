@@ -5,10 +5,8 @@
 using namespace mlir;
 using namespace fp8attn;
 
-SmallVector<Value> tile::getDescriptors(NVVMBuilder &b,
-                                        const SharedMatrix &matrix,
-                                        int64_t steps,
-                                        DescriptorVersion version) {
+Value tile::getDescriptor(NVVMBuilder &b, const SharedMatrix &matrix,
+                          int64_t step, DescriptorVersion version) {
   // Addresses and offsets count 16 bytes. The high word holds the distance
   // between groups of 8 rows, the version, and the swizzle: 1, 2, 3 for rows of
   // 128, 64, 32 bytes, and none for 16.
@@ -29,19 +27,16 @@ SmallVector<Value> tile::getDescriptors(NVVMBuilder &b,
   start = b.apply<arith::ShRUIOp>(b.apply<arith::AndIOp>(start, 0x3ffff), 4);
 
   Value column = matrix.column ? matrix.column : b.constant(0);
-  return llvm::map_to_vector(llvm::seq(steps), [&](int64_t step) {
-    int64_t summed = step * kMmaDepthBytes;
-    Value offset =
-        matrix.isTransposed
-            ? b.apply<arith::AddIOp>(getOffset(column), summed * width)
-            : getOffset(b.apply<arith::AddIOp>(column, summed));
-    Value low = b.createOrFold<arith::AddIOp>(
-        start, b.apply<arith::ShRUIOp>(offset, 4));
-    return b
-        .split(
-            b.regroup(b.join({low, b.constant(int32_t(high))}), b.getI64Type()))
-        .front();
-  });
+  int64_t summed = step * kMmaDepthBytes;
+  Value offset = matrix.isTransposed
+                     ? b.apply<arith::AddIOp>(getOffset(column), summed * width)
+                     : getOffset(b.apply<arith::AddIOp>(column, summed));
+  Value low =
+      b.createOrFold<arith::AddIOp>(start, b.apply<arith::ShRUIOp>(offset, 4));
+  return b
+      .split(
+          b.regroup(b.join({low, b.constant(int32_t(high))}), b.getI64Type()))
+      .front();
 }
 
 SmallVector<int64_t> tile::interleaveRows(int64_t count, int64_t run) {

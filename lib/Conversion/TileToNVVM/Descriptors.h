@@ -21,11 +21,9 @@ struct SharedMatrix {
 /// WGMMA and tcgen05 differ only in this field of a descriptor.
 enum class DescriptorVersion : uint32_t { Wgmma = 0, Tcgen05 = 1 };
 
-/// One descriptor for each of the first `steps` steps of the sum.
-llvm::SmallVector<mlir::Value> getDescriptors(NVVMBuilder &b,
-                                              const SharedMatrix &matrix,
-                                              int64_t steps,
-                                              DescriptorVersion version);
+/// The descriptor for the `step`th 32 bytes of the sum.
+mlir::Value getDescriptor(NVVMBuilder &b, const SharedMatrix &matrix,
+                          int64_t step, DescriptorVersion version);
 
 /// With 64 rows, an instruction's registers alternate between a thread's two
 /// rows, `run` at a time. Returns the row-major index of each.

@@ -30,16 +30,29 @@ static void lowerSync(RewriterBase &rewriter, Operation *op, Value group,
   rewriter.eraseOp(op);
 }
 
-static void leaveToFirstWarp(RewriterBase &rewriter, Operation *op) {
-  rewriter.setInsertionPoint(op);
-  NVVMBuilder b(op, rewriter);
-  Value warp = b.apply<arith::RemUIOp>(b.getWarpId(), kWarpsPerGroup);
-  b.buildIf(b.compare(Predicate::eq, warp, 0), [&] {
-    rewriter.moveOpBefore(op, b.getInsertionBlock(), b.getInsertionPoint());
-  });
+/// A product and the commit that follows it share a branch. That has a join of
+/// its own, or ptxas would take the role's counters out of uniform registers.
+static void leaveToFirstWarp(RewriterBase &rewriter, Operation *op,
+                             Value isFirst) {
+  auto branch = dyn_cast_if_present<scf::IfOp>(op->getPrevNode());
+  if (!branch || branch.getCondition() != isFirst) {
+    rewriter.setInsertionPoint(op);
+    NVVMBuilder b(op, rewriter);
+    b.buildIf(isFirst, [&] { NVVM::SyncWarpOp::create(b, b.constant(-1)); });
+    branch = cast<scf::IfOp>(op->getPrevNode());
+  }
+  rewriter.moveOpBefore(op, branch.thenYield()->getPrevNode());
 }
 
 void fp8attn::tile::lowerRoles(RewriterBase &rewriter, RolesOp op) {
+  rewriter.setInsertionPoint(op);
+  NVVMBuilder b(op, rewriter);
+  b.fenceAsyncProxy();
+  NVVM::Barrier0Op::create(b);
+  Value warp = b.getWarpId();
+  Value isFirst = b.compare(Predicate::eq,
+                            b.apply<arith::RemUIOp>(warp, kWarpsPerGroup), 0);
+
   int32_t totalGroups = 0, totalRegisters = 0;
   for (unsigned role : llvm::seq(op.getNumRegions())) {
     Region &region = op.getRoles()[role];
@@ -47,7 +60,7 @@ void fp8attn::tile::lowerRoles(RewriterBase &rewriter, RolesOp op) {
       if (isa<SyncOp, TensorSyncOp>(step))
         lowerSync(rewriter, step, region.getArgument(0), totalGroups);
       else if (isa<TensorMmaOp, CommitOp>(step) && op.getWarps()[role] > 1)
-        leaveToFirstWarp(rewriter, step);
+        leaveToFirstWarp(rewriter, step, isFirst);
     });
     totalGroups += op.getNumGroups(role);
     totalRegisters += op.getNumGroups(role) * op.getRegisters()[role];
@@ -55,12 +68,6 @@ void fp8attn::tile::lowerRoles(RewriterBase &rewriter, RolesOp op) {
   // Without a bound on the blocks per multiprocessor, ptxas ignores setmaxnreg.
   op->getParentOp()->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                              rewriter.getI32IntegerAttr(1));
-
-  rewriter.setInsertionPoint(op);
-  NVVMBuilder b(op, rewriter);
-  b.fenceAsyncProxy();
-  NVVM::Barrier0Op::create(b);
-  Value warp = b.getWarpId();
 
   for (unsigned role = 0, count = op.getNumRegions(); role < count;) {
     // The roles up to `end` share a warpgroup, which has one register count.

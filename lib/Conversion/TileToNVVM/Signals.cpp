@@ -1,6 +1,7 @@
 //===- Signals.cpp - Signals as mbarriers ---------------------------------===//
 //
-// A signal becomes a thread-private variable with the phase of its next wait.
+// A signal becomes a thread-private variable with the phase of its next wait,
+// and then the number of the warpgroup.
 //
 //===----------------------------------------------------------------------===//
 
@@ -9,14 +10,20 @@
 using namespace mlir;
 using namespace fp8attn::tile;
 
-static Value getBarrier(NVVMBuilder &b, Value signal, Value group) {
-  return b.advance(b.getShared(*signal.getDefiningOp<SignalOp>().getBarriers()),
+static Value getBarrier(NVVMBuilder &b, SignalOp signal, Value group) {
+  return b.advance(b.getShared(*signal.getBarriers()),
                    b.apply<arith::MulIOp>(group, SignalOp::kBarrierBytes));
 }
 
-static Value getOwnBarrier(NVVMBuilder &b, Value signal) {
-  return getBarrier(b, signal,
-                    b.apply<arith::DivUIOp>(b.getWarpId(), kWarpsPerGroup));
+static Value getGroupVariable(NVVMBuilder &b, Value phase) {
+  return b.advance(phase, sizeof(int32_t));
+}
+
+template <typename Op>
+static Value getOwnBarrier(NVVMBuilder &b, Op op, Value phase) {
+  return getBarrier(
+      b, op.getSignal().template getDefiningOp<SignalOp>(),
+      LLVM::LoadOp::create(b, b.getI32Type(), getGroupVariable(b, phase)));
 }
 
 namespace {
@@ -27,7 +34,10 @@ struct LowerSignal : OpConversionPattern<SignalOp> {
   matchAndRewrite(SignalOp op, OpAdaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
     NVVMBuilder b(op, rewriter);
-    Value phase = b.makeCounter(/*words=*/1);
+    Value phase = b.makeCounter(/*words=*/2);
+    LLVM::StoreOp::create(
+        b, b.apply<arith::DivUIOp>(b.getWarpId(), kWarpsPerGroup),
+        getGroupVariable(b, phase));
     Value thread = NVVM::ThreadIdXOp::create(b, b.getI32Type());
     b.buildIf(b.compare(arith::CmpIPredicate::ult, thread, SignalOp::kBarriers),
               [&] {
@@ -46,7 +56,7 @@ struct LowerCommit : OpConversionPattern<CommitOp> {
   matchAndRewrite(CommitOp op, OpAdaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
     NVVMBuilder b(op, rewriter);
-    Value barrier = getOwnBarrier(b, op.getSignal());
+    Value barrier = getOwnBarrier(b, op, adaptor.getSignal());
     b.buildElected([&] {
       NVVM::Tcgen05CommitOp::create(b, barrier, /*multicastMask=*/nullptr);
     });
@@ -65,7 +75,7 @@ struct LowerAwait : OpConversionPattern<AwaitOp> {
     Value phase = LLVM::LoadOp::create(b, b.getI32Type(), adaptor.getSignal());
     LLVM::StoreOp::create(b, b.apply<arith::XOrIOp>(phase, 1),
                           adaptor.getSignal());
-    b.waitForPhases(getOwnBarrier(b, op.getSignal()), phase);
+    b.waitForPhases(getOwnBarrier(b, op, adaptor.getSignal()), phase);
     NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::AFTER_THREAD_SYNC);
     rewriter.eraseOp(op);
     return success();

@@ -247,47 +247,43 @@ struct LowerTensorMma : OpConversionPattern<TensorMmaOp> {
   matchAndRewrite(TensorMmaOp op, OpAdaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
     NVVMBuilder b(op, rewriter);
-    int64_t steps = op.getDepth() / kMmaDepthBytes;
-    auto describe = [&](const SharedMatrix &matrix) {
-      return getDescriptors(b, matrix, steps, DescriptorVersion::Tcgen05);
-    };
     auto getColumn = [&](Value slot, int64_t column) {
       return b.advance(b.getSlotData(slot), column);
     };
-    SlotType lhsType = op.getLhs().getType(), rhsType = op.getRhs().getType();
-    SmallVector<Value> lhs;
-    if (lhsType.getInTensorMemory())
-      for (int64_t step : llvm::seq(steps))
-        lhs.push_back(
-            getColumn(adaptor.getLhs(), step * kMmaDepthBytes / kColumnBytes));
-    else
-      lhs = describe(
-          {lhsType, adaptor.getLhs(), op.getLhsRow(), op.getFirstSummed()});
-    SmallVector<Value> rhs =
-        op.getTransposed() ? describe({rhsType, adaptor.getRhs(), b.constant(0),
-                                       op.getRhsStart(), /*isTransposed=*/true})
-                           : describe({rhsType, adaptor.getRhs(),
-                                       op.getRhsStart(), op.getFirstSummed()});
+    SharedMatrix left = {op.getLhs().getType(), adaptor.getLhs(),
+                         op.getLhsRow(), op.getFirstSummed()};
+    SharedMatrix right = {op.getRhs().getType(), adaptor.getRhs(),
+                          op.getRhsStart(), op.getFirstSummed()};
+    if (op.getTransposed())
+      right = {right.type, right.slot, b.constant(0), op.getRhsStart(),
+               /*isTransposed=*/true};
     Value accumulator = getColumn(adaptor.getAccumulator(), op.getColumn());
 
     b.buildElected([&] {
       Value accumulate = op.getAccumulate();
-      for (int64_t step : llvm::seq(steps)) {
+      for (int64_t step : llvm::seq(op.getDepth() / kMmaDepthBytes)) {
+        // Made all at once, a long sum's descriptors would not fit in uniform
+        // registers, and ptxas would then do without those in the whole kernel.
+        Value lhs =
+            left.type.getInTensorMemory()
+                ? getColumn(left.slot, step * kMmaDepthBytes / kColumnBytes)
+                : getDescriptor(b, left, step, DescriptorVersion::Tcgen05);
+        Value rhs = getDescriptor(b, right, step, DescriptorVersion::Tcgen05);
         Value instruction = b.constant(describeProduct(op, step));
         int64_t scales = step / CopyScalesOp::kBlocks * kScaleColumns;
         if (op.getLhsScales())
           NVVM::Tcgen05MMABlockScaleOp::create(
               b, NVVM::MMABlockScaleKind::MXF8F6F4, NVVM::CTAGroupKind::CTA_1,
               NVVM::Tcgen05MMABlockScale::BLOCK32,
-              NVVM::Tcgen05MMACollectorOp::DISCARD, accumulator, lhs[step],
-              rhs[step], instruction, accumulate,
+              NVVM::Tcgen05MMACollectorOp::DISCARD, accumulator, lhs, rhs,
+              instruction, accumulate,
               getColumn(adaptor.getLhsScales(), scales),
               getColumn(adaptor.getRhsScales(), scales));
         else
           NVVM::Tcgen05MMAOp::create(
               b, NVVM::Tcgen05MMAKind::F8F6F4, NVVM::CTAGroupKind::CTA_1,
               NVVM::Tcgen05MMACollectorOp::DISCARD, /*aShift=*/false,
-              accumulator, lhs[step], rhs[step], instruction, accumulate,
+              accumulator, lhs, rhs, instruction, accumulate,
               /*scaleInputD=*/nullptr, /*disableOutputLane=*/nullptr);
         accumulate = arith::ConstantIntOp::create(b, 1, 1);
       }
@@ -315,7 +311,7 @@ struct LowerCopyScales : OpConversionPattern<CopyScalesOp> {
             b, NVVM::Tcgen05CpShape::SHAPE_32x128b, NVVM::CTAGroupKind::CTA_1,
             NVVM::Tcgen05CpMulticast::WARPX4, /*srcFormat=*/nullptr,
             b.advance(b.getSlotData(adaptor.getTarget()), tile * kScaleColumns),
-            getDescriptors(b, lines, 1, DescriptorVersion::Tcgen05).front());
+            getDescriptor(b, lines, 0, DescriptorVersion::Tcgen05));
       }
     });
     rewriter.eraseOp(op);

@@ -34,8 +34,10 @@ struct LowerMma : OpConversionPattern<MmaOp> {
     NVVMBuilder b(op, rewriter);
     int64_t steps = op.getDepth() / kMmaDepthBytes;
     auto describe = [&](SlotType type, Value slot, Value row) {
-      return getDescriptors(b, {type, slot, row, op.getColumn()}, steps,
-                            DescriptorVersion::Wgmma);
+      return llvm::map_to_vector(llvm::seq(steps), [&](int64_t step) {
+        return getDescriptor(b, {type, slot, row, op.getColumn()}, step,
+                             DescriptorVersion::Wgmma);
+      });
     };
     SlotType rhsType = op.getRhs().getType();
     SmallVector<Value> rhs =
