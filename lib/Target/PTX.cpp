@@ -2,6 +2,8 @@
 
 #include "fp8attn/Target/DeviceCode.h"
 
+#include "fp8attn/Target/Targets.h"
+
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
@@ -12,6 +14,7 @@
 #include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -94,6 +97,16 @@ struct DiagnosticForwarder : llvm::DiagnosticHandler {
   Location location;
 };
 
+/// LLVM would compute what several roles need before they part. That takes one
+/// of the few registers that a small role has and that the long runs of a load
+/// from tensor memory leave free.
+struct SeparateRoles : llvm::OptPassGate {
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(StringRef pass, StringRef) const override {
+    return pass != "machine-cse";
+  }
+};
+
 } // namespace
 
 FailureOr<std::string> fp8attn::translateToPTX(gpu::GPUModuleOp module,
@@ -130,6 +143,10 @@ FailureOr<std::string> fp8attn::translateToPTX(gpu::GPUModuleOp module,
 
   SmallString<0> ptx;
   llvm::raw_svector_ostream stream(ptx);
+  SeparateRoles gate;
+  if (const Target *target = Target::find(chip);
+      target && target->hasTensorMemory)
+    context.setOptPassGate(gate);
   llvm::legacy::PassManager codegen;
   machine->addPassesToEmitFile(codegen, stream, nullptr,
                                llvm::CodeGenFileType::AssemblyFile);
