@@ -38,7 +38,9 @@ bool fp8attn::isProgram(ModuleOp module) {
          });
 }
 
-bool fp8attn::isFusedAttention(Operation *op) { return isa<attn::FusedOp>(op); }
+bool fp8attn::isFusedAttention(Operation *op) {
+  return isa<attn::FusedOp, attn::FusedGradOp>(op);
+}
 
 //===----------------------------------------------------------------------===//
 // What goes inside
@@ -127,7 +129,12 @@ static SetVector<Operation *> findProducers(Operation *attention,
                : op->getBlock() == attention->getBlock() && goesInside(op)))
         ops.insert(op);
     }
-  return topologicalSort(ops);
+  // The general sort walks the whole block, which is as long as the model.
+  if (!llvm::all_equal(llvm::map_range(ops, std::mem_fn(&Operation::getBlock))))
+    return topologicalSort(ops);
+  SmallVector<Operation *> sorted = ops.takeVector();
+  llvm::sort(sorted, std::mem_fn(&Operation::isBeforeInBlock));
+  return {sorted.begin(), sorted.end()};
 }
 
 /// Only the merge of an attention's parts has a meaning outside its kernel.
