@@ -4,6 +4,7 @@
 
 #include "Limits.h"
 #include "fp8attn/InitAll.h"
+#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/ConvertUTF.h"
 
@@ -14,7 +15,11 @@ Source::Source(StringRef text, StringRef name, raw_ostream &diagnostics)
     : context(MLIRContext::Threading::DISABLED),
       handler(buffers, &context, diagnostics) {
   text.consume_front("\xEF\xBB\xBF");
-  buffers.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, name),
+  // Locations count line feeds, so a file with none would be a single line.
+  std::string lines = text.str();
+  if (!text.contains('\n'))
+    std::ranges::replace(lines, '\r', '\n');
+  buffers.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(lines, name),
                              SMLoc());
   DialectRegistry registry;
   registerAllDialects(registry);
@@ -49,6 +54,12 @@ OwningOpRef<ModuleOp> Source::parse() {
   StringRef text = buffers.getMemoryBuffer(1)->getBuffer();
   if (llvm::hasUTF16ByteOrderMark({text.data(), text.size()})) {
     emitError(getLocation(), "the file is UTF-16; save it as UTF-8");
+    return nullptr;
+  }
+  // Its reader trusts its input, and the limits cannot be checked beforehand.
+  if (isBytecode(*buffers.getMemoryBuffer(1))) {
+    emitError(getLocation(),
+              "the file is MLIR bytecode; fp8attn-opt turns it into text");
     return nullptr;
   }
   if (failed(checkTextLimits(text, getLocation())))

@@ -6,6 +6,8 @@
 #include "fp8attn/Embed/Passes.h"
 #include "fp8attn/InitAll.h"
 
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+
 #include <mutex>
 
 using namespace mlir;
@@ -24,6 +26,8 @@ void fp8attn::buildAttnEmbedPipeline(OpPassManager &pm,
 
 void fp8attn::registerAll(DialectRegistry &registry) {
   registerAllDialects(registry);
+  // What --attn-link leaves must parse.
+  registry.insert<bufferization::BufferizationDialect>();
   static std::once_flag registered;
   std::call_once(registered, [] {
     registerAllPasses();

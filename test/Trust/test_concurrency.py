@@ -38,10 +38,11 @@ def test_threads_compile_and_call_at_once():
 @pytest.mark.gpu
 def test_kernels_that_fill_the_gpu_share_it():
     """Persistent blocks of different streams must neither wait for nor disturb each other."""
-    qkv = [x.requires_grad_() for x in harness.tensors(2048, heads=16, kv_heads=4, batch=2)]
+    inputs = harness.tensors(2048, heads=16, kv_heads=4, batch=2)
     lengths = harness.integers([2048, 1500])
 
     def step():
+        qkv = [x.detach().requires_grad_() for x in inputs]
         out = harness.attention(*qkv, causal=True, query_lengths=lengths, key_lengths=lengths)
         return out.detach(), *torch.autograd.grad(out, qkv, out.detach())
 
