@@ -20,7 +20,7 @@ function(add_fp8attn_library name)
   if(is_exported)
     string(REGEX REPLACE "^FP8Attn" "" short_name ${name})
     export_fp8attn_library(${name} ${short_name})
-    target_compile_features(${name} INTERFACE cxx_std_20)
+    target_compile_features(${name} INTERFACE cxx_std_23)
     target_include_directories(${name} SYSTEM INTERFACE
       ${LLVM_INCLUDE_DIRS} "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>")
     set_property(GLOBAL APPEND PROPERTY FP8ATTN_LIBRARIES ${name})

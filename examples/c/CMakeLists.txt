@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(AttentionInC LANGUAGES C)
 
 find_package(FP8Attn 0.1 REQUIRED COMPONENTS CAPI)

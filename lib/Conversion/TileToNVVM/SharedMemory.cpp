@@ -201,8 +201,9 @@ struct LowerCopy : OpConversionPattern<CopyOp> {
           b, Type(), next.fullBarrier, b.constant(bytes),
           NVVM::MemScopeKind::CTA, /*relaxed=*/false, /*predicate=*/nullptr);
       for (int64_t box : llvm::seq(boxes)) {
-        auto coordinates = llvm::to_vector(
-            llvm::reverse(adaptor.getIndices().slice(box * rank, rank)));
+        auto coordinates =
+            llvm::to_vector(adaptor.getIndices().slice(box * rank, rank));
+        std::ranges::reverse(coordinates);
         for (int64_t panel : llvm::seq(slot.getNumPanels())) {
           NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
               b,
