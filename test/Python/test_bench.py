@@ -1,6 +1,7 @@
 """The benchmark's command line and arithmetic. Nothing here asserts a speed."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import torch
 import harness
 import reference
 from fp8attn.__main__ import main
-from fp8attn.bench import accuracy, features, grid, inputs, measure
+from fp8attn.bench import accuracy, features, grid, inputs, measure, models
 
 
 def test_flops():
@@ -79,3 +80,31 @@ def test_the_printed_errors():
     assert 0 < accuracy.kernel_error("normal", 64, [256, 300], harness.DEVICE) <= harness.GATE
     errors = accuracy.recipe_errors(accuracy.OFFSET_KEYS, 64, 1, harness.DEVICE)
     assert 0 < errors["auto"] <= errors["tensor"] / 2
+
+
+@pytest.mark.parametrize("name", ["gpt-oss, window", "Gemma 2, 1,024", "Ragged, 1 to 8,000"])
+def test_a_model_is_checked_against_its_own_attention(name):
+    model = models.MODELS[name]
+    lengths = (1, 140) if len(set(model.lengths)) > 1 else (140,)
+    model = replace(model, lengths=lengths, heads=2, key_heads=1, softcap=model.softcap and 2)
+    errors = models.Contest(model, torch.float16, harness.DEVICE).errors()
+    assert 0 < errors["error"] <= harness.UNQUANTIZED_GATE
+    assert errors["cosine"] > 0.99
+
+
+def test_charts_of_an_earlier_report(tmp_path, capsys):
+    case = {"family": "normal", "head_size": 64, "length": 1024, "causal": True}
+    sections = {
+        "grid": {"rows": [{"case": case, "results": {"kernel": {"tflops": 5}}}]},
+        "models": {"rows": {"Flux": {"milliseconds": {"bf16-in": 1, "sdpa": 2}}}},
+    }
+    report = tmp_path / "report.json"
+    report.write_text(json.dumps({"card": "A card", "date": "today", "sections": sections}))
+    command = ["bench", "--load", str(report), "--plot", str(tmp_path)]
+    assert main(command) == 0
+    assert "head size 64" in (tmp_path / "grid.svg").read_text()
+    assert "Flux" in (tmp_path / "models.svg").read_text()
+
+    report.write_text("{")
+    assert main(command) == 1
+    assert "is no report of --json" in capsys.readouterr().err

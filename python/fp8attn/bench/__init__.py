@@ -3,6 +3,7 @@
 import argparse
 import datetime
 import importlib.metadata
+import importlib.util
 import json
 import os
 import platform
@@ -13,10 +14,21 @@ from typing import Any
 import torch
 
 import fp8attn
-from fp8attn.bench import accuracy, backward, decode, features, grid, inputs, measure, overheads
+from fp8attn.bench import (
+    accuracy,
+    backward,
+    decode,
+    features,
+    grid,
+    inputs,
+    measure,
+    models,
+    overheads,
+)
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
     "grid": grid.run,
+    "models": models.run,
     "backward": backward.run,
     "quantizer": overheads.quantizer,
     "features": features.run,
@@ -48,6 +60,12 @@ def add_command(parser: argparse.ArgumentParser) -> None:
     subset("--lengths", [1024, 4096, 16384], type=_positive, metavar="S")
     parser.add_argument("--repeats", type=_positive, default=1, help="timings of each contestant")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument(
+        "--plot", type=Path, nargs="?", const=Path(), metavar="DIRECTORY", help="draw SVG charts"
+    )
+    parser.add_argument(
+        "--load", type=Path, metavar="FILE", help="plot the results of an earlier --json instead"
+    )
     parser.set_defaults(run=run)
 
 
@@ -76,8 +94,7 @@ def _write(report: dict[str, Any], path: Path) -> None:
     partial.replace(path)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    """Fails if one of our own calls does. A peer's failure is only reported."""
+def _measure(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
         raise fp8attn.Error(f"--json must name a file in an existing directory: {arguments.json}")
     if not torch.cuda.is_available():
@@ -85,8 +102,8 @@ def run(arguments: argparse.Namespace) -> int:
     report = _environment()
     print(report["card"] + "; " + ", ".join(f"{n} {v}" for n, v in report["versions"].items()))
     sections = report["sections"] = {}
-    for name in arguments.sections:
-        print(f"\n== {name}", flush=True)
+    for number, name in enumerate(arguments.sections, 1):
+        print(f"\n== {name} ({number} of {len(arguments.sections)})", flush=True)
         try:
             sections[name] = SECTIONS[name](arguments)
         except fp8attn.Error as error:
@@ -94,4 +111,29 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"failed: {error}")
         if arguments.json:
             _write(report, arguments.json)
-    return int(any(section.get("failed") for section in sections.values()))
+    return report
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        report = json.loads(path.read_bytes())
+        return {key: report[key] for key in ("card", "date", "sections")}
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise fp8attn.Error(f"{path} is no report of --json: {measure.describe(error)}") from None
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Fails if one of our own calls does. A peer's failure is only reported."""
+    if arguments.load and not arguments.plot:
+        raise fp8attn.Error("--load needs --plot")
+    if arguments.plot and not arguments.plot.is_dir():
+        raise fp8attn.Error(f"--plot must name an existing directory: {arguments.plot}")
+    if arguments.plot and not importlib.util.find_spec("matplotlib"):
+        raise fp8attn.Error("--plot needs matplotlib: pip install matplotlib")
+    report = _load(arguments.load) if arguments.load else _measure(arguments)
+    if arguments.plot:
+        from fp8attn.bench import plot
+
+        for path in plot.draw(report, arguments.plot):
+            print(f"Drew {path}")
+    return int(any(section.get("failed") for section in report["sections"].values()))

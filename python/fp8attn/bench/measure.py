@@ -51,20 +51,49 @@ def milliseconds(calls: Mapping[str, Callable[[], object]], repeats: int) -> dic
     return {name: statistics.median(values) for name, values in times.items()}
 
 
+def time_those_that_run(
+    binders: Mapping[str, Callable[[], Callable[[], object]]], repeats: int
+) -> tuple[dict[str, float], dict[str, str]]:
+    """The times of the calls that can be bound and made, and the reasons of the others."""
+    calls, failures = {}, {}
+    for name, bind in binders.items():
+        try:
+            call = bind()
+            call()
+            calls[name] = call
+        except Exception as error:  # A peer can fail in any way, and the others still count.
+            failures[name] = describe(error)
+    return milliseconds(calls, repeats), failures
+
+
 def checked_rows(x: torch.Tensor) -> torch.Tensor:
     """The last rows of the last head of a BSHD tensor."""
     return x[-1, -CHECKED_ROWS:, -1].double()
 
 
-def exact_rows(tensors: inputs.Tensors, causal: bool) -> torch.Tensor:
-    """The checked rows of unquantized attention, in float64."""
+def exact_rows(
+    tensors: inputs.Tensors,
+    causal: bool,
+    window: int | None = None,
+    softcap: float | None = None,
+    sink: float | None = None,
+) -> torch.Tensor:
+    """The checked rows of unquantized attention, in float64. `window` counts a query's keys."""
     q, k, v = checked_rows(tensors[0]), tensors[1][-1, :, -1], tensors[2][-1, :, -1]
     scores = q @ k.double().T / q.shape[1] ** 0.5
+    if softcap:
+        scores = softcap * (scores / softcap).tanh()
     if causal:
-        future = torch.ones_like(scores, dtype=torch.bool).triu(len(k) - len(q) + 1)
-        scores = scores.masked_fill(future, -torch.inf)
-    weights: torch.Tensor = scores.softmax(-1)
+        keep = torch.ones_like(scores, dtype=torch.bool).tril(len(k) - len(q))
+        keep = keep.triu(len(k) - len(q) - window + 1) if window else keep
+        scores = scores.masked_fill(~keep, -torch.inf)
+    scores = torch.nn.functional.pad(scores, (0, 1), value=-torch.inf if sink is None else sink)
+    weights: torch.Tensor = scores.softmax(-1)[:, :-1]
     return weights @ v.double()
+
+
+def cosine(actual: torch.Tensor, exact: torch.Tensor) -> float:
+    return float(torch.cosine_similarity(actual.flatten(), exact.flatten(), dim=0))
 
 
 def relative_error(actual: torch.Tensor, exact: torch.Tensor) -> float:

@@ -23,22 +23,6 @@ CASE = Case("normal", head_size=128, length=4096, causal=False)
 Call = Callable[[], object]
 
 
-def _time_variants(
-    variants: dict[str, Callable[[], Call]], repeats: int
-) -> tuple[dict[str, float], dict[str, str]]:
-    """The times of the variants that compile, and the reasons of the others."""
-    calls, failures = {}, {}
-    for name, bind in variants.items():
-        try:
-            call = bind()
-            call()
-            calls[name] = call
-        except fp8attn.Error as error:
-            failures[name] = measure.describe(error)
-            print(f"  {name} failed: {failures[name]}")
-    return measure.milliseconds(calls, repeats), failures
-
-
 def quantizer(arguments: argparse.Namespace) -> dict[str, Any]:
     print(f"Quantizing BF16 q, k and v of {CASE.shape}; each value counts 2 bytes in and 1 out.")
     tensors = CASE.tensors()
@@ -54,7 +38,9 @@ def quantizer(arguments: argparse.Namespace) -> dict[str, Any]:
         "static": functools.partial(bind, recipe="tensor", scales=(scale, scale, scale)),
         **{recipe: functools.partial(bind, recipe=recipe) for recipe in fp8attn.recipes()},
     }
-    times, failures = _time_variants(variants, arguments.repeats)
+    times, failures = measure.time_those_that_run(variants, arguments.repeats)
+    for name, reason in failures.items():
+        print(f"  {name} failed: {reason}")
     rates = {n: (4 if n == "copy" else 3) * source.numel() / ms / 1e9 for n, ms in times.items()}
     for name, rate in rates.items():
         share = rate / rates["copy"]
