@@ -73,6 +73,12 @@ def test_rotations_assemble_cleanly(head_size, tmp_path):
     check_assembly(rotated_attention(head_size, head_size, ""), tmp_path)
 
 
+@pytest.mark.parametrize("head_size", [128, 256])
+def test_mxfp8_and_its_fallback_assemble_cleanly(head_size, tmp_path):
+    source = auto_attention(head_size, head_size, "band<causal top_left>")
+    check_assembly(source.replace("recipe<auto>", "recipe<mxfp8>"), tmp_path)
+
+
 @pytest.mark.parametrize(
     ("pattern", "replacement", "complaint"),
     [

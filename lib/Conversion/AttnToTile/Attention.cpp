@@ -260,8 +260,8 @@ Value Attention::loadValueScale(TileBuilder &b, const Work &work,
       .load(b, work.getKeys(b, position), getKeyRows(b, scores));
 }
 
-Value Attention::loadScoreBlockScales(TileBuilder &b, const Work &work,
-                                      Value position, Value channel,
+Value Attention::loadScoreBlockScales(TileBuilder &b, const TileOrigin &queries,
+                                      const TileOrigin &keys, Value channel,
                                       RankedTensorType scores) const {
   auto load = [&](Role role, TileOrigin origin, RankedTensorType rows) {
     origin.channel = channel;
@@ -270,11 +270,11 @@ Value Attention::loadScoreBlockScales(TileBuilder &b, const Work &work,
   };
   Value scales = b.constant(b.getF32Type(), 1);
   if (hasMXScales(op, Role::Query))
-    scales = load(Role::Query, work.queries, scores);
+    scales = load(Role::Query, queries, scores);
   if (hasMXScales(op, Role::Key))
-    scales = b.mul(scales, tile::TransposeOp::create(
-                               b, load(Role::Key, work.getKeys(b, position),
-                                       getKeyRows(b, scores))));
+    scales =
+        b.mul(scales, tile::TransposeOp::create(
+                          b, load(Role::Key, keys, getKeyRows(b, scores))));
   return scales;
 }
 

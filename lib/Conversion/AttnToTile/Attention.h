@@ -104,8 +104,8 @@ public:
                       Value queryScales) const;
 
   /// The MX scales of Q times those of K, for the block from `channel`.
-  Value loadScoreBlockScales(TileBuilder &b, const Work &work, Value position,
-                             Value channel,
+  Value loadScoreBlockScales(TileBuilder &b, const TileOrigin &queries,
+                             const TileOrigin &keys, Value channel,
                              mlir::RankedTensorType scores) const;
   /// V's MX scales for one block of keys, with the channels in packed order.
   Value loadValueBlockScales(TileBuilder &b, const TileOrigin &block,

@@ -52,8 +52,7 @@ private:
   void buildLoader(TileBuilder &b);
 
   Rows acquireQueries(TileBuilder &b, const Work &work, Value row);
-  Value startScores(TileBuilder &b, const Rows &rows, Value keys,
-                    Value block = nullptr);
+  Value startScores(TileBuilder &b, const Rows &rows, Value keys);
   Value computeScores(TileBuilder &b, const Rows &rows, Value position,
                       Value keys);
   Probabilities encode(TileBuilder &b, const Rows &rows, const KeyTile &tile,
@@ -207,14 +206,12 @@ HopperForward::Rows HopperForward::acquireQueries(TileBuilder &b,
   return {work, preparedQueries, row, terms};
 }
 
-Value HopperForward::startScores(TileBuilder &b, const Rows &rows, Value keys,
-                                 Value block) {
+Value HopperForward::startScores(TileBuilder &b, const Rows &rows, Value keys) {
   ShapedType type =
       plan.hasHalfScores ? scoresType.clone(b.getF16Type()) : scoresType;
   return tile::MmaOp::create(b, b.getType<tile::PendingType>(type),
                              rows.queries, rows.row, keys, b.i32(0),
-                             /*init=*/nullptr, block,
-                             block ? kMXBlock : plan.depth);
+                             /*init=*/nullptr, /*column=*/nullptr, plan.depth);
 }
 
 /// Hopper has no block-scaled product, so each MX block gets a product of its
@@ -223,16 +220,23 @@ Value HopperForward::computeScores(TileBuilder &b, const Rows &rows,
                                    Value position, Value keys) {
   if (!hasMXScales(op, Role::Query) && !hasMXScales(op, Role::Key))
     return tile::WaitOp::create(b, startScores(b, rows, keys));
-  auto addBlock = [&](Value channel, ValueRange scores) {
-    Value product = startScores(b, rows, keys, channel);
-    Value scales = attention.loadScoreBlockScales(b, rows.work, position,
-                                                  channel, scoresType);
-    return Values{b.fma(tile::WaitOp::create(b, product), scales, scores[0])};
-  };
-  return b
-      .buildFor(b.i32(0), b.i32(plan.depth), b.i32(kMXBlock),
-                b.constant(scoresType, 0), addBlock)
-      .front();
+  RankedTensorType type = getAccumulator(plan.scaledKeys);
+  Values parts;
+  for (int64_t key = 0; key < kPackedKeys; key += plan.scaledKeys) {
+    TileOrigin origin = rows.work.getKeys(b, position);
+    origin.token = b.add(origin.token, key);
+    auto addBlock = [&](Value channel, ValueRange scores) {
+      Value product = tile::MmaOp::create(
+          b, b.getType<tile::PendingType>(type), rows.queries, rows.row, keys,
+          b.i32(key), /*init=*/nullptr, channel, kMXBlock);
+      Value scales = attention.loadScoreBlockScales(b, rows.work.queries,
+                                                    origin, channel, type);
+      return Values{b.fma(tile::WaitOp::create(b, product), scales, scores[0])};
+    };
+    parts.append(b.buildFor(b.i32(0), b.i32(plan.depth), b.i32(kMXBlock),
+                            b.constant(type, 0), addBlock));
+  }
+  return tile::ConcatOp::create(b, parts);
 }
 
 Probabilities HopperForward::encode(TileBuilder &b, const Rows &rows,

@@ -37,7 +37,9 @@ HopperPlan::HopperPlan(attn::FusedOp op, Value querySource, bool promotes) {
   depth = llvm::alignTo(op.getQuery().getType().getDimSize(attn::Channels),
                         tile::kMmaDepthBytes);
   int64_t channels = op.getValue().getType().getDimSize(attn::PackedChannel);
-  pieces = channels > 160 ? 2 : 1;
+  scaledKeys = channels > 128 ? 32 : 64;
+  int64_t widest = hasMXScales(op, Role::Value) ? 64 : 160;
+  pieces = llvm::PowerOf2Ceil(llvm::divideCeil(channels, widest));
   pieceChannels =
       llvm::alignTo(channels / pieces, attn::kPackedChannelMultiple);
 

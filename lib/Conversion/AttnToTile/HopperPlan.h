@@ -30,6 +30,9 @@ struct HopperPlan {
   /// V's channels go in equal pieces, each with a slot and a product of its
   /// own, since only so much fits in registers beside the totals.
   int64_t pieces, pieceChannels;
+  /// A product with MX scales takes this many keys at a time, which
+  /// leaves registers for the scales.
+  int64_t scaledKeys;
   /// Whether a warpgroup has both products under way at once.
   bool overlaps;
   /// Whether the scores are f16. An f32 accumulator takes most of the register
