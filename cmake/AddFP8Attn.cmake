@@ -4,7 +4,7 @@
 # A static library. PCH precompiles MLIR's headers, which otherwise take most of
 # the build's time. Those under lib/ are exported to hosts.
 function(add_fp8attn_library name)
-  cmake_parse_arguments(ARG "PCH" "" "DEPENDS;LINK_LIBS" ${ARGN})
+  cmake_parse_arguments(PARSE_ARGN ARG "PCH" "" "DEPENDS;LINK_LIBS")
   add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
   fp8attn_follow_mlir_linkage(ARG_LINK_LIBS)
   target_link_libraries(${name} PUBLIC ${ARG_LINK_LIBS})

@@ -2,4 +2,7 @@ configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 add_subdirectory(Simulator)
 add_subdirectory(CAPI)
 add_subdirectory(Embed)
-add_subdirectory(Fuzz)
+# libFuzzer comes with clang.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  add_subdirectory(Fuzz)
+endif()

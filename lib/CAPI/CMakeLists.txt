@@ -12,7 +12,6 @@ target_link_libraries(fp8attn PRIVATE
 # its own and exports the C API alone. The cache's keys include the build ID.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(fp8attn PRIVATE
-  -static-libstdc++ -static-libgcc
   LINKER:--version-script=${exports},-z,defs,--build-id=sha1
   $<$<CONFIG:Release>:LINKER:--strip-all>)
 # See Recovery.cpp.

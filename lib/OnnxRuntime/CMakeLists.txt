@@ -4,7 +4,6 @@ target_link_libraries(fp8attn_onnxruntime PRIVATE fp8attn)
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(fp8attn_onnxruntime PRIVATE
-  -static-libstdc++ -static-libgcc
   LINKER:--version-script=${exports},-z,defs,-z,nodelete)
 set_target_properties(fp8attn_onnxruntime PROPERTIES
   LINK_DEPENDS ${exports}

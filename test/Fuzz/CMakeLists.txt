@@ -5,7 +5,7 @@ add_custom_target(fuzzers)
 # add_fuzzer(<name> <driver> SOURCES_OF <library>... [FILTER <regex>]
 #            LINK_LIBS <library>...)
 function(add_fuzzer name driver)
-  cmake_parse_arguments(ARG "" "FILTER" "SOURCES_OF;LINK_LIBS" ${ARGN})
+  cmake_parse_arguments(PARSE_ARGN ARG "" "FILTER" "SOURCES_OF;LINK_LIBS")
   add_executable(${name} EXCLUDE_FROM_ALL ${driver} Options.cpp)
   foreach(library IN LISTS ARG_SOURCES_OF)
     get_target_property(directory ${library} SOURCE_DIR)
