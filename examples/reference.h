@@ -9,7 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { TOKENS = 150, HEADS = 2, CHANNELS = 64 };
+constexpr int TOKENS = 150;
+constexpr int HEADS = 2;
+constexpr int CHANNELS = 64;
 
 typedef float Tensor[TOKENS][HEADS][CHANNELS];
 
@@ -21,7 +23,7 @@ static void exitOn(Fp8attnError *error) {
 }
 
 /* GPU 0, or the simulator where there is none. */
-static Fp8attnDevice *openDevice(void) {
+static Fp8attnDevice *openDevice() {
   int32_t gpus;
   Fp8attnDevice *device;
   exitOn(fp8attnGetCudaDeviceCount(&gpus));
@@ -45,7 +47,7 @@ static int compare(Tensor q, Tensor k, Tensor v, double scale, Tensor out) {
   double error = 0, norm = 0;
   for (int i = 0; i < TOKENS; ++i)
     for (int h = 0; h < HEADS; ++h) {
-      double total = 0, sums[CHANNELS] = {0};
+      double total = 0, sums[CHANNELS] = {};
       for (int j = 0; j <= i; ++j) {
         double score = 0;
         for (int c = 0; c < CHANNELS; ++c)

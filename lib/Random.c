@@ -8,7 +8,7 @@
 #include <stdint.h>
 #include <sys/random.h>
 
-__attribute__((visibility("hidden"))) uint32_t arc4random(void) {
+__attribute__((visibility("hidden"))) uint32_t arc4random() {
   /* If this fails, LLVM reports that it found no free name. */
   uint32_t value = 0;
   (void)getrandom(&value, sizeof(value), 0);

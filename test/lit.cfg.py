@@ -1,6 +1,10 @@
 """Configuration of the lit tests. Run them with `lit build/test`."""
 
 import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
 
 import lit.formats
 
@@ -11,6 +15,18 @@ config.excludes = ["Execute", "Inputs", "Python"]
 config.test_source_root = os.path.join(config.source_dir, "test")
 config.test_exec_root = os.path.join(config.binary_dir, "test")
 
+gcc = ("gcc-16", "g++-16") if shutil.which("g++-16") else ("gcc", "g++")
+
+
+def toolchain(c, cxx, flags):
+    """CMake's arguments for a host, whose programs must find the C++ library when they run."""
+    query = [cxx, *shlex.split(flags), "-print-file-name=libstdc++.so"]
+    library = Path(subprocess.check_output(query, text=True).strip()).resolve()
+    settings = {"C_COMPILER": c, "CXX_COMPILER": cxx, "CXX_FLAGS": flags}
+    settings["BUILD_RPATH"] = library.parent
+    return shlex.join(f"-DCMAKE_{name}={value}" for name, value in settings.items())
+
+
 config.environment["PATH"] = os.pathsep.join(
     [os.path.join(config.binary_dir, "bin"), config.llvm_tools_dir, os.environ["PATH"]]
 )
@@ -18,10 +34,9 @@ config.substitutions += [
     ("%{source}", config.source_dir),
     ("%{build}", config.binary_dir),
     ("%{examples}", os.path.join(config.source_dir, "examples")),
-    (
-        "%{compilers}",
-        f"-DCMAKE_C_COMPILER={config.c_compiler} -DCMAKE_CXX_COMPILER={config.cxx_compiler}",
-    ),
+    ("%{compilers}", toolchain(config.c_compiler, config.cxx_compiler, config.cxx_flags)),
+    # Debian's MLIR needs the system's C library, and conda-forge's GCC has one of its own.
+    ("%{gcc}", toolchain(*gcc, "--sysroot=/")),
 ]
 
 # Runs the @main of upstream dialects on the CPU, and prints each tensor on one line.

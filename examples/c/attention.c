@@ -3,20 +3,14 @@
 #include "../reference.h"
 #include "fp8attn-c/Compiler.h"
 
-#include <string.h>
-
-static const char source[] =
-    "!x = tensor<1x?x?x64xf32>\n"
-    "func.func @attention(%q: !x, %k: !x, %v: !x) -> !x {\n"
-    "  %out = attn.sdpa query(%q : !x) key(%k : !x) value(%v : !x)\n"
-    "      scale(0.125) band<causal top_left> recipe<auto> -> !x\n"
-    "  return %out : !x\n"
-    "}\n";
+static const char source[] = {
+#embed "attention.mlir"
+};
 
 static Fp8attnProgram *compileFor(Fp8attnDevice *device) {
   Fp8attnCompileOptions options = {.target = fp8attnDeviceGetTarget(device)};
   Fp8attnCompilation *compilation =
-      fp8attnCompile(source, strlen(source), &options);
+      fp8attnCompile(source, sizeof(source), &options);
   fputs(fp8attnCompilationGetDiagnostics(compilation), stderr);
   size_t size;
   const void *artifact = fp8attnCompilationGetOutput(compilation, &size);
@@ -28,7 +22,7 @@ static Fp8attnProgram *compileFor(Fp8attnDevice *device) {
   return program;
 }
 
-int main(void) {
+int main() {
   enum { Q, K, V, OUT, COUNT };
   static Tensor data[COUNT];
   Fp8attnDevice *device = openDevice();
@@ -52,7 +46,7 @@ int main(void) {
     exitOn(fp8attnDeviceCopy(device, tensors[i].data, data[i], sizeof(Tensor)));
   }
   exitOn(fp8attnProgramRun(program, tensors, COUNT, workspace, workspaceBytes,
-                           /*stream=*/NULL));
+                           /*stream=*/nullptr));
   exitOn(
       fp8attnDeviceCopy(device, data[OUT], tensors[OUT].data, sizeof(Tensor)));
 

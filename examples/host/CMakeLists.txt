@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 4.4)
 project(HostCompiler LANGUAGES C CXX)
 
+set(CMAKE_C_STANDARD 23)
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
 find_package(MLIR 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 
 set(FP8ATTN_SOURCE "" CACHE PATH "Build this fp8attn, instead of finding one")

@@ -12,8 +12,10 @@ typedef struct Buffer {
 void _mlir_ciface_layer(Buffer *queries, Buffer *keys, Buffer *values,
                         float gain, Buffer *output);
 
-int main(void) {
-  enum { Q, K, V, OUT, COUNT, ROW = HEADS * CHANNELS, ALL = TOKENS * ROW };
+int main() {
+  enum { Q, K, V, OUT, COUNT };
+  constexpr int ROW = HEADS * CHANNELS;
+  constexpr int ALL = TOKENS * ROW;
   static Tensor data[COUNT];
   Buffer buffers[COUNT];
   for (int i = 0; i < COUNT; ++i) {
@@ -25,10 +27,10 @@ int main(void) {
 
   Fp8attnDevice *device = openDevice();
   Fp8attnSession *session;
-  exitOn(fp8attnSessionCreate(device, FP8ATTN_MEMORY_HOST, /*stream=*/NULL,
+  exitOn(fp8attnSessionCreate(device, FP8ATTN_MEMORY_HOST, /*stream=*/nullptr,
                               &session));
   fp8attnSessionMakeCurrent(session);
-  const float gain = 0.25f;
+  constexpr float gain = 0.25f;
   _mlir_ciface_layer(&buffers[Q], &buffers[K], &buffers[V], gain,
                      &buffers[OUT]);
   exitOn(fp8attnSessionCheck(session));
