@@ -90,7 +90,8 @@ static void arrive(NVVMBuilder &b, Op op, Value barrier) {
   bool afterProducts = op.getAfterProducts();
   bool usesTensorMemory = slot.getType().getInTensorMemory() && !afterProducts;
   if (usesTensorMemory) {
-    NVVM::Tcgen05WaitOp::create(b, NVVM::Tcgen05WaitKind::STORE);
+    if (llvm::any_of(slot.getUsers(), llvm::IsaPred<TensorStoreOp>))
+      NVVM::Tcgen05WaitOp::create(b, NVVM::Tcgen05WaitKind::STORE);
     NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::BEFORE_THREAD_SYNC);
   }
   if (usesTensorMemory || llvm::any_of(slot.getUsers(), llvm::IsaPred<RunOp>))
