@@ -101,7 +101,7 @@ private:
   Attention attention;
   RankedTensorType scoresType;
   BlockScales queryScales, keyScales, valueScales;
-  Value queryRing, keyRing, valueRing, topRing, scaleRowRing;
+  Value queryRing, keyRing, valueRing, topRing, scaleRowRing, onesRing;
   Value scoreRing, probabilityRing, totalRing;
 };
 } // namespace
@@ -167,6 +167,9 @@ void BlackwellForward::launch() {
     totalRing = addRing(plan.totals);
     for (BlockScales *scales : {&queryScales, &keyScales, &valueScales})
       scales->declareRing(b);
+    // A product scales both its operands or neither.
+    if (valueScales || bool(queryScales) != bool(keyScales))
+      onesRing = BlockScales::declareOnes(b, plan.depth);
   };
   auto buildRoles = [&](TileBuilder &b) {
     // The roles of one warp share the first warpgroup.
@@ -289,17 +292,16 @@ BlackwellForward::Constants BlackwellForward::buildConstants(TileBuilder &b) {
                           b.getType<Float8E4M3FNType>()),
       /*offset=*/nullptr);
   fillRows(b, constants.ones, b.i32(0), 1);
-  // A product scales both its operands or neither.
+  Value ones = onesRing ? BlockScales::allocateOnes(b, onesRing) : nullptr;
   auto allocate = [&](const BlockScales &scales) {
-    return scales ? BlockScales::allocate(b, plan.depth)
-                  : BlockScales::allocateOnes(b, plan.depth);
+    return scales ? BlockScales::allocate(b, plan.depth) : ones;
   };
   if (plan.scalesScores) {
     constants.queryScales = allocate(queryScales);
     constants.keyScales = allocate(keyScales);
   }
   if (plan.scalesValues)
-    constants.codeScales = BlockScales::allocateOnes(b, kPackedKeys);
+    constants.codeScales = ones;
   constants.valueScales.resize(plan.tiles * plan.getNumPieces());
   if (plan.scalesValues)
     for (Value &scales : constants.valueScales)

@@ -113,19 +113,31 @@ Value BlockScales::allocate(TileBuilder &b, int64_t depth) {
       /*offset=*/nullptr);
 }
 
-Value BlockScales::allocateOnes(TileBuilder &b, int64_t depth) {
-  Value slot = tile::ScratchOp::create(b, getLines(b, countTiles(depth)),
-                                       /*offset=*/nullptr);
+Value BlockScales::declareOnes(TileBuilder &b, int64_t depth) {
+  return tile::RingOp::create(
+      b, b.getType<tile::RingType>(1, getLines(b, countTiles(depth))), nullptr,
+      nullptr, nullptr);
+}
+
+Value BlockScales::allocateOnes(TileBuilder &b, Value ring) {
   Value ones =
       b.constant(RankedTensorType::get(
                      {kLines, kLineBytes}, b.getI8Type(),
                      tile::LayoutAttr::getRowPerThread(b.getContext(), kLines)),
                  kCodeOfOne);
-  for (int64_t number : llvm::seq(countTiles(depth)))
+  Value slot = tile::ReserveOp::create(b, ring);
+  int64_t tiles = cast<SlotType>(slot.getType()).getRows() / kLines;
+  for (int64_t number : llvm::seq(tiles))
     storeTile(b, ones, slot, number);
-  tile::SyncOp::create(b);
-  Value target = allocate(b, depth);
+  tile::PublishOp::create(b, slot);
+
+  Value target = allocate(b, tiles * kSpan);
+  slot = tile::AcquireOp::create(b, ring).getResult(0);
   copy(b, slot, 0, target);
+  tile::ReleaseOp::create(b, slot, /*afterProducts=*/true);
+  // This waits for the copy, which a block without work would otherwise leave
+  // under way when it frees its tensor memory.
+  tile::PublishOp::create(b, tile::ReserveOp::create(b, ring));
   return target;
 }
 

@@ -35,8 +35,10 @@ public:
 
   /// Room in tensor memory for the scales of a product over `depth` columns.
   static Value allocate(TileBuilder &b, int64_t depth);
-  /// The same, with 1 for all of them.
-  static Value allocateOnes(TileBuilder &b, int64_t depth);
+  /// A ring for `allocateOnes` alone.
+  static Value declareOnes(TileBuilder &b, int64_t depth);
+  /// Such room, with 1 for all of its scales.
+  static Value allocateOnes(TileBuilder &b, Value ring);
   /// Copies the `number`th run of tiles that fits `target` from a slot.
   static void copy(TileBuilder &b, Value slot, int64_t number, Value target);
 
