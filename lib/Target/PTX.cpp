@@ -12,6 +12,10 @@
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/IntrinsicInst.h"
+#include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/OptBisect.h"
@@ -74,6 +78,43 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.crossRegisterProxies(loops, functions, components, modules);
   builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
       .run(module, modules);
+}
+
+static bool loadsWholeRows(llvm::Function &kernel) {
+  return llvm::any_of(llvm::instructions(kernel), [](llvm::Instruction &step) {
+    auto *call = dyn_cast<llvm::IntrinsicInst>(&step);
+    return call && call->getIntrinsicID() ==
+                       llvm::Intrinsic::nvvm_tcgen05_ld_32x32b_x32;
+  });
+}
+
+/// Where paths meet, LLVM would hold two words in a 64-bit register. ptxas then
+/// copies a row of scores, rather than leave it where its load has put it.
+static void splitPhis(llvm::Function &function) {
+  for (llvm::BasicBlock &block : function)
+    for (llvm::PHINode &phi : llvm::make_early_inc_range(block.phis())) {
+      auto *type = dyn_cast<llvm::FixedVectorType>(phi.getType());
+      if (!type || type->getScalarSizeInBits() != 32)
+        continue;
+      llvm::IRBuilder<> joined(&block, block.getFirstInsertionPt());
+      llvm::Value *vector = llvm::PoisonValue::get(type);
+      for (unsigned index : llvm::seq(type->getNumElements())) {
+        llvm::PHINode *word = llvm::IRBuilder<>(&phi).CreatePHI(
+            type->getElementType(), phi.getNumIncomingValues());
+        for (auto [value, from] :
+             llvm::zip(phi.incoming_values(), phi.blocks())) {
+          // The edges from one block must agree.
+          bool isKnown = llvm::is_contained(word->blocks(), from);
+          word->addIncoming(isKnown ? word->getIncomingValueForBlock(from)
+                                    : llvm::IRBuilder<>(from->getTerminator())
+                                          .CreateExtractElement(value, index),
+                            from);
+        }
+        vector = joined.CreateInsertElement(vector, word, index);
+      }
+      phi.replaceAllUsesWith(vector);
+      phi.eraseFromParent();
+    }
 }
 
 namespace {
@@ -140,6 +181,9 @@ FailureOr<std::string> fp8attn::translateToPTX(gpu::GPUModuleOp module,
     return emitError(module.getLoc(), "the kernels are not valid LLVM IR");
   kernels->setTargetTriple(machine->getTargetTriple());
   optimize(*kernels, *machine);
+  for (llvm::Function &kernel : *kernels)
+    if (loadsWholeRows(kernel))
+      splitPhis(kernel);
 
   SmallString<0> ptx;
   llvm::raw_svector_ostream stream(ptx);
