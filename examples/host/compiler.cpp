@@ -44,7 +44,7 @@ int main(int argc, char **argv) {
 
   mlir::PassManager passes(&context);
   fp8attn::AttnEmbedOptions options;
-  options.target = "sm_90a";
+  options.target = "sm_90a,sm_100a";
   fp8attn::buildAttnEmbedPipeline(passes, options);
   if (!module || failed(mlir::parsePassPipeline(kOwnPasses, passes)) ||
       failed(passes.run(*module)))

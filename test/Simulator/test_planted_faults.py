@@ -27,8 +27,8 @@ RIGHT, WRONG = 0.08, 0.5
 class Attention:
     """A compiled artifact whose PTX can be replaced, with its inputs and the exact result."""
 
-    def __init__(self, directory):
-        self.directory = directory
+    def __init__(self, directory, target):
+        self.directory, self.target = directory, f"--target={target}"
         random = np.random.default_rng(0)
         q, k, v = inputs = [random.normal(size=(n, 128)).astype("f2") for n in LENGTHS.values()]
         for name, x in zip(LENGTHS, inputs, strict=True):
@@ -37,7 +37,9 @@ class Attention:
         self.expected = weights @ v / weights.sum(1, keepdims=True)
 
         (directory / "f.mlir").write_text(SOURCE)
-        self.call(TOOLS / "fp8attn-compile", "f.mlir", "-o", "f.bin").check_returncode()
+        self.call(
+            TOOLS / "fp8attn-compile", "f.mlir", self.target, "-o", "f.bin"
+        ).check_returncode()
         self.flatc("--json", "--strict-json", "--raw-binary", SCHEMA, "--", "f.bin")
         self.artifact = json.loads((directory / "f.json").read_text())
         self.ptx = self.artifact["programs"][0]["ptx"]
@@ -57,7 +59,7 @@ class Attention:
         self.flatc("--binary", SCHEMA, "f.json")
         options = [f"--input={name}={name}.npy" for name in LENGTHS]
         options += ["--output=result0=out.npy", "--simulate", f"--completion={completion}"]
-        result = self.call(TOOLS / "fp8attn-run", "f.bin", *options)
+        result = self.call(TOOLS / "fp8attn-run", "f.bin", self.target, *options)
         if result.returncode:
             return result.stderr, None
         difference = np.load(self.directory / "out.npy")[0, 0] - self.expected
@@ -66,7 +68,12 @@ class Attention:
 
 @pytest.fixture(scope="module")
 def attention(tmp_path_factory):
-    return Attention(tmp_path_factory.mktemp("planted"))
+    return Attention(tmp_path_factory.mktemp("planted"), "sm_90a")
+
+
+@pytest.fixture(scope="module")
+def blackwell(tmp_path_factory):
+    return Attention(tmp_path_factory.mktemp("planted"), "sm_100a")
 
 
 def substitute(pattern, replacement, ptx):
@@ -162,3 +169,24 @@ def test_a_wrong_layout_gives_a_wrong_result(attention, plant):
     report, error = attention.run(plant(attention.ptx), "random")
     assert not report
     assert error > WRONG
+
+
+@pytest.mark.parametrize(
+    ("dropped", "expected"),
+    [
+        (r"tcgen05\.wait::ld", "read before its wait|overwritten while in use"),
+        (r"tcgen05\.wait::st", "read before its wait|overwritten while in use"),
+        (r"tcgen05\.fence::before", "missing tcgen05 fence"),
+        (r"tcgen05\.fence::after", "missing tcgen05 fence"),
+        (r"fence\.proxy\.async", "missing proxy fence"),
+    ],
+)
+def test_each_step_that_orders_tensor_memory_is_needed(blackwell, dropped, expected):
+    report, _ = blackwell.run(substitute(f"{dropped}[^;]*;", "", blackwell.ptx), "early")
+    assert re.search(expected, report)
+
+
+def test_an_arrival_cannot_replace_a_commit(blackwell):
+    ptx = substitute(r"tcgen05\.commit\S*", "mbarrier.arrive.shared.b64 _,", blackwell.ptx)
+    report, _ = blackwell.run(ptx, "early")
+    assert re.search("read before its wait|overwritten while in use", report)

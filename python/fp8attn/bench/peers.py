@@ -66,6 +66,9 @@ def quantize(tensors: Tensors, compiled: bool) -> Fp8Inputs:
 
 def flash_attention_module() -> ModuleType:
     """FlashAttention-3 as built from its source, or the forward-only ``fa3-fwd`` wheel of it."""
+    if torch.cuda.get_device_capability() != (9, 0):
+        # Its first launch on another card would end the process.
+        raise RuntimeError("FlashAttention-3 has FP8 kernels only for Hopper")
     from_source = importlib.util.find_spec("flash_attn_interface")
     return importlib.import_module("flash_attn_interface" if from_source else "fa3_fwd_interface")
 
