@@ -20,10 +20,6 @@ Type NVVMBuilder::getSlotStruct(Type dataPointer) {
       context, {dataPointer, getPointerType(context)});
 }
 
-Value NVVMBuilder::constant(int64_t value) {
-  return arith::ConstantIntOp::create(*this, value, 32);
-}
-
 Value NVVMBuilder::compare(arith::CmpIPredicate predicate, Value lhs,
                            int64_t rhs) {
   return arith::CmpIOp::create(*this, predicate, lhs, constant(rhs));
@@ -35,17 +31,6 @@ Value NVVMBuilder::regroup(Value vector, Type elementType) {
   return createOrFold<vector::BitCastOp>(
       VectorType::get(bits / elementType.getIntOrFloatBitWidth(), elementType),
       vector);
-}
-
-SmallVector<Value> NVVMBuilder::split(Value vector) {
-  return llvm::to_vector_of<Value>(
-      vector::ToElementsOp::create(*this, vector).getResults());
-}
-
-Value NVVMBuilder::join(ValueRange elements) {
-  return vector::FromElementsOp::create(
-      *this, VectorType::get(elements.size(), elements.front().getType()),
-      elements);
 }
 
 Value NVVMBuilder::makeUniform(Value value) {

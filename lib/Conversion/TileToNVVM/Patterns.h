@@ -3,6 +3,7 @@
 #ifndef FP8ATTN_LIB_CONVERSION_TILETONVVM_PATTERNS_H
 #define FP8ATTN_LIB_CONVERSION_TILETONVVM_PATTERNS_H
 
+#include "fp8attn/Dialect/Tile/IR/ScalarBuilder.h"
 #include "fp8attn/Dialect/Tile/IR/Tile.h"
 
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
@@ -15,20 +16,18 @@ namespace fp8attn::tile {
 /// The symbol of the block's dynamic shared memory.
 constexpr llvm::StringLiteral kSharedMemoryName = "shared_memory";
 
-/// Builds NVVM code. Integers are i32.
+/// Builds NVVM code.
 ///
 /// A slot becomes a struct of two pointers, to its data and to its barriers.
-class NVVMBuilder : public mlir::ImplicitLocOpBuilder {
+class NVVMBuilder : public ScalarBuilder {
 public:
-  NVVMBuilder(mlir::Operation *op, mlir::OpBuilder &rewriter)
-      : ImplicitLocOpBuilder(op->getLoc(), rewriter) {}
+  using ScalarBuilder::ScalarBuilder;
 
   /// A pointer into tensor memory advances by columns rather than bytes.
   static mlir::Type getPointerType(mlir::MLIRContext *context,
                                    bool inTensorMemory = false);
   static mlir::Type getSlotStruct(mlir::Type dataPointer);
 
-  mlir::Value constant(int64_t value);
   template <typename Op>
   mlir::Value apply(mlir::Value lhs, int64_t rhs) {
     return createOrFold<Op>(lhs, constant(rhs));
@@ -37,8 +36,6 @@ public:
                       int64_t rhs);
   /// Reinterprets a vector's bits as elements of another type.
   mlir::Value regroup(mlir::Value vector, mlir::Type elementType);
-  llvm::SmallVector<mlir::Value> split(mlir::Value vector);
-  mlir::Value join(mlir::ValueRange elements);
 
   /// Shows ptxas that a value is the same across the warp, which keeps what
   /// follows from it in uniform registers.

@@ -22,10 +22,6 @@ using namespace fp8attn::tile;
 // ThreadBuilder
 //===----------------------------------------------------------------------===//
 
-Value ThreadBuilder::constant(int64_t value) {
-  return arith::ConstantIntOp::create(*this, value, 32);
-}
-
 Value ThreadBuilder::add(Value value, int64_t offset) {
   return offset ? arith::AddIOp::create(*this, value, constant(offset)) : value;
 }
@@ -50,17 +46,6 @@ Value ThreadBuilder::getOrigin(Type tile, unsigned axis) {
     origin = createOrFold<arith::OrIOp>(bits, origin);
   }
   return origin;
-}
-
-SmallVector<Value> ThreadBuilder::split(Value vector) {
-  return llvm::to_vector_of<Value>(
-      vector::ToElementsOp::create(*this, vector).getResults());
-}
-
-Value ThreadBuilder::join(ValueRange elements) {
-  return vector::FromElementsOp::create(
-      *this, VectorType::get(elements.size(), elements.front().getType()),
-      elements);
 }
 
 Value ThreadBuilder::getRun(Value slot, Value row, Value column,

@@ -3,26 +3,22 @@
 #ifndef FP8ATTN_LIB_DIALECT_TILE_TRANSFORMS_DISTRIBUTE_H
 #define FP8ATTN_LIB_DIALECT_TILE_TRANSFORMS_DISTRIBUTE_H
 
+#include "fp8attn/Dialect/Tile/IR/ScalarBuilder.h"
 #include "fp8attn/Dialect/Tile/IR/Tile.h"
 
 #include "mlir/Transforms/DialectConversion.h"
 
 namespace fp8attn::tile {
 
-/// Builds one thread's scalar code. Integers are i32.
-class ThreadBuilder : public mlir::ImplicitLocOpBuilder {
+/// Builds one thread's share of a tile op.
+class ThreadBuilder : public ScalarBuilder {
 public:
-  ThreadBuilder(mlir::Operation *op, mlir::OpBuilder &rewriter)
-      : ImplicitLocOpBuilder(op->getLoc(), rewriter) {}
+  using ScalarBuilder::ScalarBuilder;
 
-  mlir::Value constant(int64_t value);
   mlir::Value add(mlir::Value value, int64_t offset);
   mlir::Value getThreadId();
   /// The coordinate of this thread's first element along `axis`.
   mlir::Value getOrigin(mlir::Type tile, unsigned axis);
-
-  llvm::SmallVector<mlir::Value> split(mlir::Value vector);
-  mlir::Value join(mlir::ValueRange elements);
 
   /// `length` elements of a slot as a memref.
   mlir::Value getRun(mlir::Value slot, mlir::Value row, mlir::Value column,
