@@ -101,7 +101,8 @@ private:
   Attention attention;
   RankedTensorType scoresType;
   BlockScales queryScales, keyScales, valueScales;
-  Value queryRing, keyRing, valueRing, topRing, scaleRowRing, onesRing;
+  std::optional<UnitScales> unitScales;
+  Value queryRing, keyRing, valueRing, topRing, scaleRowRing;
   Value scoreRing, probabilityRing, totalRing;
 };
 } // namespace
@@ -167,9 +168,8 @@ void BlackwellForward::launch() {
     totalRing = addRing(plan.totals);
     for (BlockScales *scales : {&queryScales, &keyScales, &valueScales})
       scales->declareRing(b);
-    // A product scales both its operands or neither.
     if (valueScales || bool(queryScales) != bool(keyScales))
-      onesRing = BlockScales::declareOnes(b, plan.depth);
+      unitScales.emplace(b, plan.depth);
   };
   auto buildRoles = [&](TileBuilder &b) {
     // The roles of one warp share the first warpgroup.
@@ -219,6 +219,8 @@ void BlackwellForward::buildLoader(TileBuilder &b) {
   Value queryMap = getMap(op.getQuery(), plan.queries);
   Value keyMap = getMap(op.getKey(), plan.keys);
   Value valueMap = getMap(op.getValue(), plan.values);
+  if (unitScales)
+    unitScales->send(b);
   forEachBusyWork(b, [&](const Work &work) {
     tile::CopyOp::create(b, queryMap, work.queries.getIndices(b), queryRing);
     forEachKeyTile(b, work, [&](const TileOrigin &keys) {
@@ -229,6 +231,8 @@ void BlackwellForward::buildLoader(TileBuilder &b) {
                            valueRing);
     });
   });
+  if (unitScales)
+    unitScales->awaitCopy(b);
 }
 
 /// Every thread of a softmax needs all of these scales.
@@ -292,7 +296,7 @@ BlackwellForward::Constants BlackwellForward::buildConstants(TileBuilder &b) {
                           b.getType<Float8E4M3FNType>()),
       /*offset=*/nullptr);
   fillRows(b, constants.ones, b.i32(0), 1);
-  Value ones = onesRing ? BlockScales::allocateOnes(b, onesRing) : nullptr;
+  Value ones = unitScales ? unitScales->receive(b) : nullptr;
   auto allocate = [&](const BlockScales &scales) {
     return scales ? BlockScales::allocate(b, plan.depth) : ones;
   };

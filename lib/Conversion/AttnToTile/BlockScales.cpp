@@ -113,36 +113,38 @@ Value BlockScales::allocate(TileBuilder &b, int64_t depth) {
       /*offset=*/nullptr);
 }
 
-Value BlockScales::declareOnes(TileBuilder &b, int64_t depth) {
-  return tile::RingOp::create(
-      b, b.getType<tile::RingType>(1, getLines(b, countTiles(depth))), nullptr,
-      nullptr, nullptr);
+void BlockScales::copy(TileBuilder &b, Value slot, int64_t number,
+                       Value target) {
+  int64_t tiles = cast<SlotType>(target.getType()).getColumns() / kLineBytes;
+  tile::CopyScalesOp::create(b, slot, number * tiles * kLines, target);
 }
 
-Value BlockScales::allocateOnes(TileBuilder &b, Value ring) {
+UnitScales::UnitScales(TileBuilder &b, int64_t depth)
+    : tiles(countTiles(depth)),
+      ring(tile::RingOp::create(
+          b, b.getType<tile::RingType>(1, getLines(b, tiles)), nullptr, nullptr,
+          nullptr)) {}
+
+void UnitScales::send(TileBuilder &b) const {
   Value ones =
       b.constant(RankedTensorType::get(
                      {kLines, kLineBytes}, b.getI8Type(),
                      tile::LayoutAttr::getRowPerThread(b.getContext(), kLines)),
                  kCodeOfOne);
   Value slot = tile::ReserveOp::create(b, ring);
-  int64_t tiles = cast<SlotType>(slot.getType()).getRows() / kLines;
   for (int64_t number : llvm::seq(tiles))
     storeTile(b, ones, slot, number);
   tile::PublishOp::create(b, slot);
+}
 
-  Value target = allocate(b, tiles * kSpan);
-  slot = tile::AcquireOp::create(b, ring).getResult(0);
-  copy(b, slot, 0, target);
+Value UnitScales::receive(TileBuilder &b) const {
+  Value target = BlockScales::allocate(b, tiles * kSpan);
+  Value slot = tile::AcquireOp::create(b, ring).getResult(0);
+  BlockScales::copy(b, slot, 0, target);
   tile::ReleaseOp::create(b, slot, /*afterProducts=*/true);
-  // This waits for the copy, which a block without work would otherwise leave
-  // under way when it frees its tensor memory.
-  tile::PublishOp::create(b, tile::ReserveOp::create(b, ring));
   return target;
 }
 
-void BlockScales::copy(TileBuilder &b, Value slot, int64_t number,
-                       Value target) {
-  int64_t tiles = cast<SlotType>(target.getType()).getColumns() / kLineBytes;
-  tile::CopyScalesOp::create(b, slot, number * tiles * kLines, target);
+void UnitScales::awaitCopy(TileBuilder &b) const {
+  tile::PublishOp::create(b, tile::ReserveOp::create(b, ring));
 }

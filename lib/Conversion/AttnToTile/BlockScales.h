@@ -35,10 +35,6 @@ public:
 
   /// Room in tensor memory for the scales of a product over `depth` columns.
   static Value allocate(TileBuilder &b, int64_t depth);
-  /// A ring for `allocateOnes` alone.
-  static Value declareOnes(TileBuilder &b, int64_t depth);
-  /// Such room, with 1 for all of its scales.
-  static Value allocateOnes(TileBuilder &b, Value ring);
   /// Copies the `number`th run of tiles that fits `target` from a slot.
   static void copy(TileBuilder &b, Value slot, int64_t number, Value target);
 
@@ -50,6 +46,25 @@ private:
   int64_t tokens, channels;
   bool isPacked;
   Value ring;
+};
+
+/// Scales of 1, since a product scales both its operands or neither.
+class UnitScales {
+public:
+  /// Declares a ring, so `b` must be outside the roles.
+  UnitScales(TileBuilder &b, int64_t depth);
+
+  /// In a role of one warp, before its work.
+  void send(TileBuilder &b) const;
+  /// In the role that starts the products. Returns a slot of tensor memory.
+  mlir::Value receive(TileBuilder &b) const;
+  /// In the sender, after its work. A block without any would otherwise free
+  /// its tensor memory while the scales are being copied there.
+  void awaitCopy(TileBuilder &b) const;
+
+private:
+  int64_t tiles;
+  mlir::Value ring;
 };
 
 } // namespace fp8attn
