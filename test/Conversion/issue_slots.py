@@ -54,11 +54,10 @@ class Instruction:
     successors: list
 
 
-def disassemble(cubin):
-    """The attention kernel's instructions."""
+def disassemble(cubin, kernel="attention"):
     command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", cubin]
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    text = text.split("\n.text.attention:")[1].split(".section")[0]
+    text = text.split(f"\n.text.{kernel}:")[1].split(".section")[0]
     labels, lines = {}, []
     for label, line in re.findall(r"^(\.L\w+):|/\*\w{4,}\*/\s+(.*?)\s*;", text, re.MULTILINE):
         if label:

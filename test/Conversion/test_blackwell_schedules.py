@@ -42,7 +42,8 @@ def test_schedule_assembles_cleanly(name, tmp_path):
     result = compile_source(SCHEDULES[name], "--target=sm_100a", "--emit=cubin", "-o", cubin)
     # A spill and a C75xx line are warnings.
     assert (result.returncode, result.stderr) == (0, "")
-    opcodes = {instruction.opcode for instruction in issue_slots.disassemble(cubin)}
+    code = issue_slots.disassemble(cubin, "decode" if "decode" in name else "attention")
+    opcodes = {instruction.opcode for instruction in code}
     assert "UTCQMMA" in opcodes
     assert any(opcode.startswith("UTCCP") for opcode in opcodes) == ("mxfp8" in name)
     assert "BRA.DIV" not in opcodes, "ptxas does not know that a role's warps stay converged"
