@@ -18,6 +18,17 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import blackwell as bw
 from triton_ptx import TYPES, codes, compile_for, launch
 
+# Triton 3.6 has other names for these two.
+barrier = getattr(gl, "barrier", None) or gl.thread_barrier
+
+
+@gluon.constexpr_function
+def get_register_layout(dtype, rows, columns, layout, shape):
+    size = rows, columns
+    if hasattr(bw, "get_tmem_reg_layout"):
+        return bw.get_tmem_reg_layout(dtype, size, layout, 4, shape)
+    return bw.tensor_memory_descriptor_type(dtype, size, layout, size).get_reg_layout(4, shape)
+
 
 @gluon.jit
 def get_offsets(rows: gl.constexpr, columns: gl.constexpr, layout: gl.constexpr):
@@ -37,7 +48,7 @@ def to_tensor_memory(
     pointer, rows: gl.constexpr, columns: gl.constexpr, layout: gl.constexpr, shape: gl.constexpr
 ):
     dtype: gl.constexpr = pointer.dtype.element_ty
-    threads: gl.constexpr = bw.get_tmem_reg_layout(dtype, (rows, columns), layout, 4, shape)
+    threads: gl.constexpr = get_register_layout(dtype, rows, columns, layout, shape)
     value = gl.load(pointer + get_offsets(rows, columns, threads))
     return bw.allocate_tensor_memory(dtype, [rows, columns], layout, value)
 
@@ -76,7 +87,7 @@ def copy_scales(a, b):
     a_scales = bw.allocate_tensor_memory(gl.uint8, [128, 4], bw.TensorMemoryScalesLayout())
     b_scales = bw.allocate_tensor_memory(gl.uint8, [128, 4], bw.TensorMemoryScalesLayout())
     bw.fence_async_shared()
-    gl.thread_barrier()
+    barrier()
     bw.tcgen05_copy(a_source, a_scales)
     bw.tcgen05_copy(b_source, b_scales)
     return a_scales, b_scales
@@ -107,7 +118,7 @@ def product(
     done = gl.allocate_shared_memory(gl.int64, [1], bw.mbarrier.MBarrierLayout())
     bw.mbarrier.init(done, count=1)
     bw.fence_async_shared()
-    gl.thread_barrier()
+    barrier()
     if scales is None:
         bw.tcgen05_mma(lhs, rhs, total)
     else:
@@ -119,7 +130,7 @@ def product(
         bw.tcgen05_mma_scaled(lhs, rhs, total, lhs_scales, rhs_scales, "e4m3", "e4m3")
     bw.tcgen05_commit(done)
     bw.mbarrier.wait(done, 0)
-    threads: gl.constexpr = bw.get_tmem_reg_layout(dtype, (m, n), layout, 4, shape)
+    threads: gl.constexpr = get_register_layout(dtype, m, n, layout, shape)
     gl.store(c + get_offsets(m, n, threads), total.load(threads))
 
 
