@@ -27,13 +27,11 @@ enum Agent : uint32_t {
   kWgmmaAgents = 128,
   /// A warp's `tcgen05.mma` and `tcgen05.cp`.
   kProductAgents = 136,
-  /// The same, as far as they have been issued.
-  kIssueAgents = 168,
   /// A warp's `tcgen05.ld` and `tcgen05.st`.
-  kTensorLoadAgents = 200,
-  kTensorStoreAgents = 232,
+  kTensorLoadAgents = 168,
+  kTensorStoreAgents = 200,
   /// The bulk loads that complete on one mbarrier; events are its phases.
-  kMbarrierAgents = 264,
+  kMbarrierAgents = 232,
 };
 
 /// The `time`th event of an agent. Time 0 precedes everything.

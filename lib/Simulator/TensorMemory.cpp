@@ -20,7 +20,7 @@ static bool isInOrder(const Warp &warp) {
 //===----------------------------------------------------------------------===//
 
 void TensorOrder::fenceBefore(Warp &warp) {
-  for (uint32_t first : {kIssueAgents, kTensorLoadAgents, kTensorStoreAgents})
+  for (uint32_t first : {kTensorLoadAgents, kTensorStoreAgents})
     warp.clock.advance(first + warp.index,
                        warp.tensor.clock.get(first + warp.index));
 }
@@ -52,7 +52,6 @@ std::optional<Event> TensorOrder::issue(Warp &warp, Mask active) {
   if (!checkIssuer(warp, active))
     return std::nullopt;
   uint32_t time = ++warp.tensor.products;
-  warp.tensor.clock.advance(kIssueAgents + warp.index, time);
   implyFences(warp);
   return Event{kProductAgents + warp.index, time, warp.instruction->line};
 }
@@ -114,13 +113,14 @@ static unsigned getWarp(const Use &use) {
   return (use.event.agent - kProductAgents) % kMaxWarps;
 }
 
-/// Whether the two execute in the order of their issue.
+/// Whether the two execute in the order of their issue, which those of
+/// different warps never do.
 static bool isPipelined(const Warp &warp, const Use &earlier,
                         const Use &later) {
   auto isIssued = [](const Use &use) {
     return use.kind == Use::Copy || use.kind == Use::Product;
   };
-  if (!isIssued(earlier) || !isIssued(later))
+  if (!isIssued(earlier) || !isIssued(later) || getWarp(earlier) != warp.index)
     return false;
   return isInOrder(warp) || (later.kind == Use::Product &&
                              (earlier.kind == Use::Copy ||
@@ -129,9 +129,7 @@ static bool isPipelined(const Warp &warp, const Use &earlier,
 
 static bool isOrdered(const Warp &warp, const Clock &clock, const Use &earlier,
                       const Use &later) {
-  return clock.covers(earlier.event) ||
-         (isPipelined(warp, earlier, later) &&
-          clock.get(kIssueAgents + getWarp(earlier)) >= earlier.event.time);
+  return clock.covers(earlier.event) || isPipelined(warp, earlier, later);
 }
 
 static void reportRace(Warp &warp, const Use &earlier, const Use &later,

@@ -19,7 +19,7 @@ namespace fp8attn::sim {
 /// What orders one warp's tcgen05 instructions.
 struct TensorOrder {
   /// `tcgen05.fence::before_thread_sync`: lets barriers pass on what the warp
-  /// has issued and waited for.
+  /// has waited for.
   static void fenceBefore(Warp &warp);
   /// `tcgen05.fence::after_thread_sync`: orders what follows after all that
   /// barriers have told the warp.

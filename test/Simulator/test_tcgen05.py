@@ -129,17 +129,11 @@ def test_new_tensor_memory_is_poisoned():
         f"{STORE} mma mma {FINISH}",
         f"{STORE} cp scaled mma {FINISH}",
         f"st wait::st ld wait::ld {STORE} mma commit await overwrite after dealloc",
-        # A product of another warp joins the pipeline through the fences.
-        f"elsewhere before bar after mma {FINISH.replace('commit', 'both')}",
     ],
 )
 def test_ordered_steps_pass(steps):
-    both = STEPS["commit"] + ";" + STEPS["commit"].replace("%p0", "%p3")
-    edit = (lambda ptx: ptx.replace("[done], 1", "[done], 2")) if "both" in steps else str
     for completion in COMPLETIONS:
-        execute(
-            [both if s == "both" else s for s in steps.split()], edit=edit, completion=completion
-        )
+        execute(steps, completion=completion)
 
 
 READ, OVERWRITTEN = "read before its wait", "overwritten while in use"
@@ -167,7 +161,7 @@ NO_FENCE = "missing tcgen05 fence"
         (f"mma chained {FINISH}", f"{READ}.*tcgen05.mma", True),
         (f"chained mma {FINISH}", f"{OVERWRITTEN}.*tcgen05.mma", True),
         (f"cp scaled cp {FINISH}", f"{OVERWRITTEN}.*tcgen05.cp", True),
-        ("mma bar after elsewhere", f"{OVERWRITTEN}.*warp 0's tcgen05.mma", False),
+        ("mma before bar after elsewhere", f"{OVERWRITTEN}.*warp 0's tcgen05.mma", False),
         ("mma bar overwrite", f"{OVERWRITTEN}.*shared address.*tcgen05.mma", False),
         ("bar overwrite bar mma", "missing proxy fence", False),
         ("mma before bar after dealloc", f"{OVERWRITTEN}.*tcgen05.mma", False),
