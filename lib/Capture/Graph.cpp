@@ -273,7 +273,8 @@ Array capture::explain(func::FuncOp graph, const ExplainOptions &options) {
         entry->second = lower(*module, options);
       row["kernels"] = entry->second.kernels;
       if (!entry->second.error.empty())
-        refusal = {attention->candidate.scores, entry->second.error,
+        refusal = {attention->candidate.scores,
+                   "there is no kernel for it: " + entry->second.error,
                    "pad or split the heads to fit, or leave this attention "
                    "unfused"};
     }

@@ -16,6 +16,11 @@ Polynomial IndexSpace::addVariable(const Polynomial &extent) {
   return Polynomial::get(kFirstVariable + variables.size() - 1);
 }
 
+Polynomials IndexSpace::addVariables(ArrayRef<Polynomial> extents) {
+  return llvm::map_to_vector<4>(
+      extents, [&](const Polynomial &extent) { return addVariable(extent); });
+}
+
 Polynomial IndexSpace::resolve(const Polynomial &index) const {
   return index.substitute([&](Symbol symbol) {
     return isVariable(symbol) && get(symbol).split ? resolve(*get(symbol).split)

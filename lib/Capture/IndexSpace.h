@@ -22,6 +22,7 @@ public:
 
   /// A new index in [0, extent).
   Polynomial addVariable(const Polynomial &extent);
+  Polynomials addVariables(ArrayRef<Polynomial> extents);
   /// In terms of the variables that have not been split.
   Polynomial resolve(const Polynomial &index) const;
   Symbols getVariables(const Polynomial &index) const;

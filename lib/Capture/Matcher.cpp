@@ -61,11 +61,10 @@ LogicalResult Matcher::matchOutput() {
     return x->reduces(Function::Add) && x->source == values;
   };
   Expr product = nullptr;
-  for (Value output : llvm::reverse(findOutputs(result.candidate))) {
+  SmallVector<Value> outputs = findOutputs(result.candidate);
+  for (Value output : llvm::reverse(outputs)) {
     result.replaced = output;
-    outputIndices = llvm::map_to_vector<4>(
-        e.sizes.getShape(output),
-        [&](const Polynomial &size) { return e.space.addVariable(size); });
+    outputIndices = e.space.addVariables(e.sizes.getShape(output));
     outputFactors = {};
     product = skipWideCasts(reader.read(output, outputIndices));
     while (auto scaling = Scaling::match(product, [&](Expr x, Expr) {

@@ -310,12 +310,8 @@ bool Matcher::isAmaxOfBlock(Expr amax, Expr data) {
 
   Expr part = amax;
   while (part->reduces(Function::Max))
-    part = skipClamps(
-        part->getPart(llvm::map_to_vector(part->extents,
-                                          [&](const Polynomial &extent) {
-                                            return e.space.addVariable(extent);
-                                          })),
-        kLargestAmaxFloor, INFINITY);
+    part = skipClamps(part->getPart(e.space.addVariables(part->extents)),
+                      kLargestAmaxFloor, INFINITY);
   part = part == amax ? nullptr : isMagnitude(part);
   if (!part || !part->access || !data->access ||
       part->getInnermost()->tensor != data->getInnermost()->tensor)

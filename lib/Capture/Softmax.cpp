@@ -175,7 +175,7 @@ FailureOr<Expr> Matcher::matchSoftmax(Expr probability) {
     return factor.second && Elements::contains(factor.first, [&](Expr part) {
              return part->reduces(Function::Add) &&
                     isProbability(
-                        part->getPart(Polynomials(part->extents.size())));
+                        part->getPart(e.space.addVariables(part->extents)));
            });
   });
   if (denominator == outputFactors.others.end())

@@ -172,7 +172,8 @@ Tables::Table *Tables::find(Expr element) {
   } else if (auto resource = dyn_cast<DenseResourceElementsAttr>(constant)) {
     bytes = resource.getData();
   }
-  if (bytes.size() == size_t(type.getNumElements()) *
+  if (!bytes.empty() &&
+      bytes.size() == size_t(type.getNumElements()) *
                           llvm::divideCeil(type.getElementTypeBitWidth(), 8))
     if (auto table = std::make_unique<Table>(type, bytes); table->isExact)
       entry->second = std::move(table);
