@@ -98,11 +98,15 @@ Status Session::launchOnCopies(const Executable &executable,
       copies[i].strides[axis] = stride;
     if (i >= plan.arguments.size())
       continue;
+    const char *from = static_cast<const char *>(tensors[i].data);
     std::string packed;
-    gather(type, tensors[i], 0, static_cast<const char *>(tensors[i].data),
-           packed);
+    if (!std::equal(copies[i].strides, copies[i].strides + type.axes.size(),
+                    tensors[i].strides)) {
+      gather(type, tensors[i], 0, from, packed);
+      from = packed.data();
+    }
     RETURN_IF_FAILED(
-        device->copy(copies[i].data, packed.data(), packed.size()));
+        device->copy(copies[i].data, from, countBytes(type, tensors[i])));
   }
   RETURN_IF_FAILED(executable.run(copies, {start, workspaceBytes}, stream));
   for (size_t i = plan.arguments.size(); i < tensors.size(); ++i)
