@@ -260,7 +260,7 @@ constexpr auto kAlways = [](auto...) { return Answer; };
 
 /// The node's function decides how many tensors it has, and their types.
 constexpr ort::Op kAttention = {
-    .getName = [](const ort::Op *) { return "Attention"; },
+    .getName = [](const ort::Op *) { return "FusedAttention"; },
     .getProvider = kAlways<static_cast<const char *>(nullptr)>,
     .getInputType = kAlways<ort::ElementType::Any>,
     .getNumInputs = kAlways<size_t(1)>,

@@ -88,6 +88,8 @@ def _save_arrays(path: Path, arrays: Arrays, sources: set[Path]) -> None:
     # numpy.savez would take an array that is named "file" for its own parameter.
     with replace_atomically(path, sources) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
+            if not isinstance(array, np.ndarray) or array.dtype.hasobject:
+                raise Error(f"cannot write {path}: output {name!r} is no tensor of numbers")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.lib.format.write_array(entry, array, allow_pickle=False)
 

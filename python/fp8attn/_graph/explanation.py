@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -199,5 +200,9 @@ def capture(
         read = graph.values[int(name)].attributes.get("read") if name else None
         return read() if read else None
 
-    rows = _library.explain(text.to_text(graph, outputs), target, recipe, read_constant)
+    try:
+        rows = _library.explain(text.to_text(graph, outputs), target, recipe, read_constant)
+    except Error as error:
+        # The lines that follow quote the translation, which the user has never seen.
+        raise Error(re.sub(r":\n.*?error:(.*)[\s\S]*", r":\1", str(error))) from None
     return Explanation([_attention(graph, row) for row in json.loads(rows)["attentions"]])

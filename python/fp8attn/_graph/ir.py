@@ -18,6 +18,8 @@ FLOATS = ("f16", "bf16", "f32", "f64")
 INTEGERS = ("i8", "i16", "i32", "i64")
 COMPARISONS = ("equal", "less", "less_equal")
 
+_MAX_ELEMENTS = 2**48
+
 #: The elementwise functions, and the types of their operands.
 FUNCTIONS: dict[str, Sequence[str]] = {
     **dict.fromkeys(("div", "exp", "log", "neg", "pow", "sqrt", "tanh"), FLOATS),
@@ -98,6 +100,8 @@ class Graph:
         **attributes: Any,
     ) -> Value:
         _require(not any(isinstance(n, int) and n < 0 for n in shape or ()), "a negative size")
+        static = sizes.product(n or 1 for n in shape or () if isinstance(n, int))
+        _require(sizes.at_most(static, _MAX_ELEMENTS), "a tensor of more than 2^48 elements")
         shape = None if shape is None else tuple(shape)
         self.values.append(Value(len(self.values), op, inputs, dtype, shape, self.node, attributes))
         return self.values[-1]
@@ -157,7 +161,11 @@ class Graph:
     ) -> Value:
         """`shape` is the result's, and steps are positive."""
         steps = list(steps) or [1] * x.rank
-        _require(all(step > 0 for step in steps), "a step is not positive")
+        _require(all(0 < step < _MAX_ELEMENTS for step in steps), "a step is out of range")
+        for whole, offset, size, step in zip(x.shape, offsets, shape, steps, strict=True):
+            last = offset + (size - 1) * step
+            is_outside = sizes.at_most(offset, -1) or sizes.at_most(whole, last)
+            _require(size == 0 or not is_outside, "a slice is out of bounds")
         if tuple(map(sizes.resolve, shape)) == x.shape and not any(offsets):
             return x
         return self.add("slice", [x], x.dtype, shape, offsets=list(offsets), steps=steps)

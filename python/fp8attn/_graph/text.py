@@ -218,6 +218,9 @@ class _Printer:
             case "transpose":
                 operands = f"ins({_typed(x.inputs)}) outs({self.empty(x)})"
                 return f"linalg.transpose {operands} permutation = {a['permutation']}"
+            case "slice" if 0 in x.shape:
+                # MLIR refuses an offset at the end of an axis.
+                return f"linalg.copy ins({self.empty(x)}) outs({self.empty(x)}) -> {to}"
             case "slice":
                 bounds = f"{self.mixed(a['offsets'])} {self.mixed(x.shape)} {a['steps']}"
                 return f"tensor.extract_slice {first}{bounds} : {source} to {to}"

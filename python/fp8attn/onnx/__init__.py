@@ -7,9 +7,9 @@ from fp8attn._commands import Arrays, Options
 from fp8attn._graph import Explanation
 from fp8attn._outputs import StrPath
 from fp8attn.onnx import _front_end
-from fp8attn.onnx._runtime import library_path, session_options
+from fp8attn.onnx._runtime import Session, library_path, session_options
 
-__all__ = ["explain", "fuse", "library_path", "run", "session_options"]
+__all__ = ["Session", "explain", "fuse", "library_path", "load", "session_options"]
 
 
 def explain(model: StrPath, *, recipe: str | None = None, target: str = "sm_90a") -> Explanation:
@@ -31,9 +31,6 @@ def fuse(
     return _front_end.fuse(Path(model), Path(output), options)
 
 
-def run(
-    model: StrPath, inputs: Arrays, *, recipe: str | None = None, require_fused: bool = False
-) -> Arrays:
-    """Fuses the model and runs it once."""
-    options = Options(recipe, require_fused=require_fused)
-    return _front_end.run(Path(model), inputs, options, check=False).outputs
+def load(model: StrPath, *, recipe: str | None = None, require_fused: bool = False) -> Session:
+    """Fuses the model, unless it is fused already, and compiles its kernels."""
+    return _front_end.load(Path(model), Options(recipe, require_fused=require_fused))

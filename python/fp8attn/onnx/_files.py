@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
@@ -84,6 +84,20 @@ def _without_weights(data: mmap.mmap, start: int, end: int, depth: int = 0) -> b
     return b"".join(parts)
 
 
+def _is_text(message: Message) -> bool:
+    """Protobuf gives a string that is not UTF-8 as bytes."""
+    if isinstance(message, TensorProto):
+        return isinstance(message.name, str) and all(map(_is_text, message.external_data))
+    for field, value in message.ListFields():
+        items = [value] if isinstance(value, str | bytes | Message) else value
+        if field.type == field.TYPE_MESSAGE and not all(map(_is_text, items)):
+            return False
+        is_name = field.type == field.TYPE_STRING and field.name != "doc_string"
+        if is_name and any(isinstance(item, bytes) for item in items):
+            return False
+    return True
+
+
 @dataclass
 class Model:
     """A model whose external data stays on disk until it is asked for."""
@@ -110,6 +124,8 @@ class Model:
                 proto.Clear()
         if not (proto.ir_version and proto.opset_import and proto.graph.output):
             raise Error(f"{path} is not an ONNX model, or is truncated")
+        if not _is_text(proto):
+            raise Error(f"{path} is damaged: a name in it is not UTF-8")
         if proto.functions:
             try:
                 proto = onnx.inliner.inline_local_functions(proto)

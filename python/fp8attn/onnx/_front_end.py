@@ -107,7 +107,7 @@ def insert_quantizers(path: Path, output: Path, options: Options) -> Explanation
     sources = model.files()
     check_output(output, sources)
     _quantize(model, options.recipe or "", options)
-    found = _analyse(model, dataclasses.replace(options, recipe=None))[1]
+    found = _analyse(model, dataclasses.replace(options, calibration=()))[1]
     if options.require_fused:
         found.require_fused()
     model.save(output, sources)
@@ -122,6 +122,12 @@ def _probe(rewrite: Rewrite, attention: Attention) -> Callable[[Arrays], Check]:
     names += map(rewrite.emitter.value, _arrays.checked_values(attention))
     names = list(map(rewrite.expose, names))
     return lambda outputs: _arrays.check(attention, *(outputs[name] for name in names))
+
+
+def load(path: Path, options: Options) -> Session:
+    model = Model.load(path)
+    _rewrite(model, options)[0].commit()
+    return Session(model)
 
 
 def run(path: Path, inputs: Arrays, options: Options, check: bool) -> Run:

@@ -82,7 +82,7 @@ class Rewrite:
         inputs = [
             e.encode(e.value(x), E8M0) if x.dtype == E8M0 else e.value(x) for x in output.inputs
         ]
-        name = e.node("Attention", *inputs, domain=DOMAIN, function=fusion.function)
+        name = e.node("FusedAttention", *inputs, domain=DOMAIN, function=fusion.function)
         shape = [n if isinstance(n, int) else None for n in output.shape]
         self.types.append(helper.make_tensor_value_info(name, CODES[output.dtype], shape))
         e.bind(output, name)

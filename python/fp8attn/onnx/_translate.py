@@ -8,7 +8,7 @@ from collections.abc import Iterable, MutableMapping, Sequence
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from fp8attn._errors import Error
 from fp8attn._graph import Dim, Graph, Size, Unsupported, Value
@@ -62,26 +62,35 @@ class Translation:
         self.values: MutableMapping[str, Value] = {}
         self.known: dict[Value, Integers] = {}
         self._named_sizes: dict[str, Dim] = {}
+        self._first_values: list[int] = []
         proto = model.proto.graph
         self._declared = {x.name: x.type for x in [*proto.value_info, *proto.output]}
+        try:
+            self._add_graph(proto)
+        except Unsupported as error:
+            raise self._invalid(f"has {error}") from None
+        self.graph.node = "the graph's output"
+        self.outputs = [self._lookup(x.name) for x in proto.output]
+
+    def _invalid(self, fault: str) -> Error:
+        return Error(f"{self.model.path} is not a valid model: {self.graph.node} {fault}")
+
+    def _add_graph(self, proto: GraphProto) -> None:
         for x in proto.input:
             self.graph.node = f"input '{x.name}'"
             self._bind(x.name, self._opaque(x.name, [], [x.type], is_input=True))
         # Before IR version 4, every initializer had to be an input too. Since then, such a one is
         # a default that the caller may override.
         for tensor in proto.initializer:
-            if tensor.name not in self.values or model.proto.ir_version < 4:
+            if tensor.name not in self.values or self.model.proto.ir_version < 4:
                 self.graph.node = f"initializer '{tensor.name}'"
                 self._bind(tensor.name, self._constant(tensor))
         for sparse in proto.sparse_initializer:
             self._bind(sparse.values.name, self.graph.opaque([], None, None))
-        self._first_values: list[int] = []
         for node in proto.node:
             self._first_values.append(len(self.graph.values))
             self.graph.node = node_name(node)
             self._add(node)
-        self.graph.node = "the graph's output"
-        self.outputs = [self._lookup(x.name) for x in proto.output]
 
     def node_of(self, value: Value) -> NodeProto:
         node: NodeProto = self.model.proto.graph.node[
@@ -90,15 +99,15 @@ class Translation:
         return node
 
     def _add(self, node: NodeProto) -> None:
-        for name, value in zip(node.output, self._translate(node), strict=False):
+        results = self._translate(node)
+        if any(node.output[len(results) :]):
+            raise self._invalid("has too many outputs")
+        for name, value in zip(node.output, results, strict=False):
             self._bind(name, value)
 
     def _lookup(self, name: str) -> Value:
         if name not in self.values:
-            raise Error(
-                f"{self.model.path} is not a valid model: {self.graph.node} uses {name!r}, "
-                "which nothing before it defines"
-            )
+            raise self._invalid(f"uses {name!r}, which nothing before it defines")
         return self.values[name]
 
     def _bind(self, name: str, value: Value) -> None:
