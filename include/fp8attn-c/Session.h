@@ -17,7 +17,8 @@ extern "C" {
 
 /* Where the generated code keeps its tensors. */
 typedef enum Fp8attnMemory {
-  /* A call copies them to the device and back, and waits for that. */
+  /* A call copies them to the device and back, and waits for that. A tensor
+   * that turns out to be in the device's memory is used in place. */
   FP8ATTN_MEMORY_HOST = 0,
   /* A call only enqueues its launches on the stream. */
   FP8ATTN_MEMORY_DEVICE = 1

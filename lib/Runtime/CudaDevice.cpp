@@ -7,7 +7,11 @@
 
 #include "fp8attn/Target/Targets.h"
 
+#include <algorithm>
+#include <cstring>
 #include <dlfcn.h>
+#include <mutex>
+#include <thread>
 #include <vector>
 
 using namespace fp8attn::runtime;
@@ -81,6 +85,66 @@ private:
   bool pushed;
 };
 
+/// Unknown for pageable memory, and for any other that the driver never saw.
+cuda::MemoryType getMemoryType(const void *address) {
+  cuda::MemoryType type = cuda::MemoryType::Unknown;
+  getDriver().cuPointerGetAttribute(&type, cuda::PointerAttribute::MemoryType,
+                                    address);
+  return type;
+}
+
+/// The driver moves pageable memory through a pinned buffer at the speed of one
+/// core's memcpy, which is a fraction of the bus's. This does it on several.
+class Staging {
+public:
+  static constexpr size_t kChunkBytes = 1 << 20, kMaxThreads = 8;
+
+  explicit Staging(cuda::Context context) : context(context) {}
+  Staging(const Staging &) = delete;
+  ~Staging() {
+    ContextScope scope(context);
+    if (pinned)
+      getDriver().cuMemFreeHost(pinned);
+  }
+
+  Status copy(std::byte *to, const std::byte *from, size_t bytes,
+              bool isUpload) {
+    std::scoped_lock lock(turn);
+    if (!pinned)
+      CALL(cuMemAllocHost_v2, &pinned, kMaxThreads * kChunkBytes);
+    size_t count =
+        std::clamp<size_t>(std::thread::hardware_concurrency(), 1, kMaxThreads);
+    auto copyShare = [&](size_t thread) {
+      ContextScope scope(context);
+      void *slot = static_cast<std::byte *>(pinned) + thread * kChunkBytes;
+      for (size_t at = thread * kChunkBytes; at < bytes;
+           at += count * kChunkBytes) {
+        size_t size = std::min(kChunkBytes, bytes - at);
+        if (isUpload) {
+          CALL(cuMemcpy, to + at, std::memcpy(slot, from + at, size), size);
+        } else {
+          CALL(cuMemcpy, slot, from + at, size);
+          std::memcpy(to + at, slot, size);
+        }
+      }
+      return Status::success();
+    };
+    std::vector results(count, Status::success());
+    std::vector<std::jthread> threads;
+    for (size_t n = 0; n < count; ++n)
+      threads.emplace_back([&, n] { results[n] = copyShare(n); });
+    threads.clear();
+    for (Status &result : results)
+      RETURN_IF_FAILED(std::move(result));
+    return Status::success();
+  }
+
+private:
+  cuda::Context context;
+  std::mutex turn;
+  void *pinned = nullptr;
+};
+
 class CudaModule : public Module {
 public:
   explicit CudaModule(cuda::Context context) : context(context) {}
@@ -135,6 +199,7 @@ private:
 class CudaDevice : public Device {
 public:
   ~CudaDevice() override {
+    staging.reset();
     if (context)
       getDriver().cuDevicePrimaryCtxRelease_v2(handle);
   }
@@ -159,6 +224,7 @@ public:
     CALL(cuDeviceGetAttribute, &maxSharedBytes,
          DeviceAttribute::MaxSharedBytesOptIn, handle);
     CALL(cuDevicePrimaryCtxRetain, &context, handle);
+    staging = std::make_unique<Staging>(context);
     return Status::success();
   }
 
@@ -219,15 +285,34 @@ public:
     // cuMemcpy is not ordered with non-blocking streams, and may return before
     // pageable memory has reached the device.
     CALL(cuCtxSynchronize);
-    if (bytes)
+    auto isStaged = [&](const void *host, const void *device) {
+      return bytes >= Staging::kMaxThreads * Staging::kChunkBytes &&
+             getMemoryType(host) == cuda::MemoryType::Unknown && owns(device);
+    };
+    if (bool isUpload = isStaged(from, to); isUpload || isStaged(to, from)) {
+      RETURN_IF_FAILED(staging->copy(static_cast<std::byte *>(to),
+                                     static_cast<const std::byte *>(from),
+                                     bytes, isUpload));
+    } else if (bytes) {
       CALL(cuMemcpy, to, from, bytes);
+    }
     CALL(cuCtxSynchronize);
     return Status::success();
+  }
+
+  bool owns(const void *address) const override {
+    ContextScope scope(context);
+    int owner = -1;
+    if (getMemoryType(address) == cuda::MemoryType::Device)
+      getDriver().cuPointerGetAttribute(
+          &owner, cuda::PointerAttribute::DeviceOrdinal, address);
+    return owner == handle;
   }
 
 private:
   int handle = 0;
   cuda::Context context = nullptr;
+  std::unique_ptr<Staging> staging;
   char name[256] = {};
   std::string target;
   int multiprocessors = 0;

@@ -28,6 +28,8 @@ enum class FunctionAttribute {
   StaticSharedBytes = 1,
   MaxDynamicSharedBytes = 8
 };
+enum class PointerAttribute { MemoryType = 2, DeviceOrdinal = 9 };
+enum class MemoryType { Unknown = 0, Device = 2 };
 enum class DataType { UInt8 = 0, UInt16 = 1, UInt32 = 2, UInt64 = 4 };
 enum class Interleave { None = 0 };
 enum class Swizzle { None = 0, Bytes32 = 1, Bytes64 = 2, Bytes128 = 3 };
@@ -77,6 +79,9 @@ struct LaunchConfig {
   X(cuMemsetD8Async, void *, unsigned char, size_t, void *)                    \
   X(cuMemAlloc_v2, void **, size_t)                                            \
   X(cuMemFree_v2, void *)                                                      \
+  X(cuMemAllocHost_v2, void **, size_t)                                        \
+  X(cuMemFreeHost, void *)                                                     \
+  X(cuPointerGetAttribute, void *, PointerAttribute, const void *)             \
   X(cuMemcpy, void *, const void *, size_t)
 
 struct Functions {

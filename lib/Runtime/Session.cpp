@@ -6,6 +6,7 @@
 #include "Support.h"
 
 #include <algorithm>
+#include <utility>
 
 using namespace fp8attn;
 using namespace fp8attn::artifact;
@@ -16,6 +17,22 @@ static size_t countBytes(const TensorT &type, const runtime::Tensor &tensor) {
   for (size_t axis = 0; axis < type.axes.size(); ++axis)
     bytes *= tensor.sizes[axis];
   return bytes;
+}
+
+/// Whether a tensor is row-major but for the order of its outer axes. Kernels
+/// take such strides as they are.
+static bool isDense(const TensorT &type, const runtime::Tensor &tensor) {
+  std::vector<std::pair<int64_t, int64_t>> axes;
+  for (size_t axis = 0; axis < type.axes.size(); ++axis)
+    if (tensor.sizes[axis] != 1)
+      axes.emplace_back(tensor.strides[axis], tensor.sizes[axis]);
+  if (!axes.empty() && axes.back().first != 1)
+    return false;
+  std::ranges::sort(axes);
+  int64_t elements = 1;
+  return std::ranges::all_of(axes, [&](auto axis) {
+    return axis.first == std::exchange(elements, elements * axis.second);
+  });
 }
 
 /// Appends the elements along `axis` and those after it, in row-major order.
@@ -79,29 +96,32 @@ Status Session::launchOnCopies(const Executable &executable,
                                std::span<const runtime::Tensor> tensors,
                                size_t workspaceBytes) {
   const PlanT &plan = executable.getPlan();
-  std::vector<size_t> offsets;
+  // The tensors that are not on the device yet, and their places there.
+  std::vector<std::pair<size_t, size_t>> moved;
   size_t end = workspaceBytes;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    offsets.push_back(end + -end % kWorkspaceAlignment);
-    end = offsets.back() + countBytes(getTensor(plan, i), tensors[i]);
+    if (device->owns(tensors[i].data))
+      continue;
+    moved.emplace_back(i, end + -end % kWorkspaceAlignment);
+    end = moved.back().second + countBytes(getTensor(plan, i), tensors[i]);
   }
   RETURN_IF_FAILED(reserve(end));
   auto *start = static_cast<std::byte *>(scratch.back().address);
 
   std::vector<runtime::Tensor> copies(tensors.begin(), tensors.end());
-  for (size_t i = 0; i < tensors.size(); ++i) {
+  for (auto [i, offset] : moved) {
     const TensorT &type = getTensor(plan, i);
-    copies[i].data = start + offsets[i];
+    copies[i].data = start + offset;
+    bool isPacked = !isDense(type, tensors[i]);
     int64_t stride = 1;
-    for (size_t axis = type.axes.size(); axis--;
+    for (size_t axis = type.axes.size(); isPacked && axis--;
          stride *= copies[i].sizes[axis])
       copies[i].strides[axis] = stride;
     if (i >= plan.arguments.size())
       continue;
     const char *from = static_cast<const char *>(tensors[i].data);
     std::string packed;
-    if (!std::equal(copies[i].strides, copies[i].strides + type.axes.size(),
-                    tensors[i].strides)) {
+    if (isPacked) {
       gather(type, tensors[i], 0, from, packed);
       from = packed.data();
     }
@@ -109,9 +129,13 @@ Status Session::launchOnCopies(const Executable &executable,
         device->copy(copies[i].data, from, countBytes(type, tensors[i])));
   }
   RETURN_IF_FAILED(executable.run(copies, {start, workspaceBytes}, stream));
+  // A result that is not moved is copied as nothing, which still waits for it.
   for (size_t i = plan.arguments.size(); i < tensors.size(); ++i)
-    RETURN_IF_FAILED(device->copy(tensors[i].data, copies[i].data,
-                                  countBytes(getTensor(plan, i), tensors[i])));
+    RETURN_IF_FAILED(
+        device->copy(tensors[i].data, copies[i].data,
+                     copies[i].data == tensors[i].data
+                         ? 0
+                         : countBytes(getTensor(plan, i), tensors[i])));
   return Status::success();
 }
 
@@ -139,7 +163,8 @@ Status Session::run(LinkedArtifact artifact,
   if (status.failed() && takesHostMemory && plan &&
       tensors.size() == getNumTensors(*plan))
     for (size_t i = plan->arguments.size(); i < tensors.size(); ++i)
-      std::fill_n(static_cast<uint8_t *>(tensors[i].data),
-                  countBytes(getTensor(*plan, i), tensors[i]), 0xFF);
+      if (!device || !device->owns(tensors[i].data))
+        std::fill_n(static_cast<uint8_t *>(tensors[i].data),
+                    countBytes(getTensor(*plan, i), tensors[i]), 0xFF);
   return status;
 }

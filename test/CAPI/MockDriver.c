@@ -8,7 +8,10 @@
 #include <string.h>
 
 static char primary;
-static CUcontext current;
+static _Thread_local CUcontext current;
+/* Device memory is cut from this, and never reused. */
+static _Alignas(256) char memory[64 << 20];
+static size_t used;
 
 static int getSetting(const char *name, int otherwise) {
   const char *text = getenv(name);
@@ -162,13 +165,37 @@ CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes,
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
-  *address = (CUdeviceptr)aligned_alloc(256, (bytes + 255) / 256 * 256);
+  *address = (CUdeviceptr)&memory[used];
+  used += (bytes + 255) / 256 * 256;
+  if (used > sizeof(memory))
+    return CUDA_ERROR_OUT_OF_MEMORY;
   return bytes ? inContext() : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuMemFree(CUdeviceptr address) {
-  free((void *)address);
+CUresult cuMemFree(CUdeviceptr address) { return inContext(); }
+
+CUresult cuMemAllocHost(void **address, size_t bytes) {
+  fprintf(stderr, "pin %zu bytes\n", bytes);
+  *address = malloc(bytes);
   return inContext();
+}
+
+CUresult cuMemFreeHost(void *address) {
+  free(address);
+  return inContext();
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute,
+                               CUdeviceptr address) {
+  if (address - (CUdeviceptr)memory >= sizeof(memory))
+    return CUDA_ERROR_INVALID_VALUE;
+  if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+    *(unsigned *)value = CU_MEMORYTYPE_DEVICE;
+  else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+    *(int *)value = 0;
+  else
+    return CUDA_ERROR_INVALID_VALUE;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {

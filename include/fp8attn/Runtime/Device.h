@@ -89,6 +89,8 @@ public:
   virtual void deallocate(void *address) = 0;
   /// Copies in either direction, after all earlier work has finished.
   virtual Status copy(void *to, const void *from, size_t bytes) = 0;
+  /// Whether an address is known to lie in this device's own memory.
+  virtual bool owns(const void *address) const { return false; }
 };
 
 } // namespace fp8attn::runtime
