@@ -20,6 +20,7 @@ constexpr uint32_t kApiVersion = 17;
 struct Domain;
 struct KernelContext;
 struct KernelInfo;
+struct MemoryInfo;
 struct SessionOptions;
 struct Status;
 struct TensorInfo;
@@ -47,7 +48,6 @@ struct Op {
   uint32_t version = kApiVersion;
   void *createKernelV1 = nullptr;
   const char *(*getName)(const Op *);
-  /// Null stands for the CPU provider.
   const char *(*getProvider)(const Op *);
   ElementType (*getInputType)(const Op *, size_t);
   size_t (*getNumInputs)(const Op *);
@@ -80,6 +80,7 @@ struct Op {
   X(61, GetDimensionsCount, Status *, const TensorInfo *, size_t *)            \
   X(62, GetDimensions, Status *, const TensorInfo *, int64_t *, size_t)        \
   X(65, GetTensorTypeAndShape, Status *, const Value *, TensorInfo **)         \
+  X(72, MemoryInfoGetId, Status *, const MemoryInfo *, int *)                  \
   X(87, KernelInfoGetAttribute_string, Status *, const KernelInfo *,           \
     const char *, char *, size_t *)                                            \
   X(88, KernelContext_GetInputCount, Status *, KernelContext *, size_t *)      \
@@ -87,7 +88,13 @@ struct Op {
   X(90, KernelContext_GetInput, Status *, KernelContext *, size_t, Value **)   \
   X(91, KernelContext_GetOutput, Status *, KernelContext *, size_t,            \
     const int64_t *, size_t, Value **)                                         \
-  X(99, ReleaseTensorTypeAndShapeInfo, void, TensorInfo *)
+  X(93, ReleaseStatus, void, Status *)                                         \
+  X(99, ReleaseTensorTypeAndShapeInfo, void, TensorInfo *)                     \
+  X(163, KernelInfoGetAttributeArray_int64, Status *, const KernelInfo *,      \
+    const char *, int64_t *, size_t *)                                         \
+  X(193, KernelContext_GetGPUComputeStream, Status *, KernelContext *,         \
+    void **)                                                                   \
+  X(194, GetTensorMemoryInfo, Status *, const Value *, const MemoryInfo **)
 
 struct Api {
   // NOLINTBEGIN(readability-identifier-naming, bugprone-macro-parentheses)

@@ -1,4 +1,4 @@
-add_library(fp8attn_onnxruntime MODULE CustomOp.cpp)
+add_library(fp8attn_onnxruntime MODULE Backend.cpp CustomOp.cpp)
 target_compile_options(fp8attn_onnxruntime PRIVATE -fexceptions)
 target_link_libraries(fp8attn_onnxruntime PRIVATE fp8attn)
 

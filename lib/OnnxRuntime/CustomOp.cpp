@@ -1,35 +1,28 @@
 //===- CustomOp.cpp - The fused attention node, for ONNX Runtime ----------===//
 //
-// A node holds an attn function as text. It is compiled when a session is
-// created, and runs on the GPU, or on the simulator where there is none. The op
-// belongs to the CPU provider, so its tensors are copied to the GPU and back.
+// A node holds an attn function as text. With the CUDA provider it is enqueued
+// on that provider's stream. With the CPU provider it still runs on the GPU, or
+// on the simulator where there is none, and its tensors are copied there and
+// back. docs/onnx.md describes the node.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Abi.h"
+#include "Backend.h"
 
-#include "fp8attn-c/Compiler.h"
-#include "fp8attn-c/Session.h"
-
-#include <cstdio>
-#include <cstdlib>
-#include <map>
+#include <algorithm>
+#include <array>
 #include <memory>
-#include <mutex>
+#include <numeric>
 #include <stdexcept>
-#include <string>
 #include <vector>
 
 using namespace fp8attn;
+using namespace std::string_literals;
+using ort::check;
 
 /// The opset of the domain "fp8attn". The Python package writes the same.
 constexpr int kVersion = 1;
-
-static void check(Fp8attnError *error) {
-  if (std::unique_ptr<Fp8attnError, void (*)(Fp8attnError *)> owned{
-          error, fp8attnErrorDestroy})
-    throw std::runtime_error(fp8attnErrorGetMessage(error));
-}
 
 namespace {
 /// An error of ONNX Runtime's, on its way back there.
@@ -56,21 +49,6 @@ static ort::Status *toStatus(const ort::Api &api, Action action) {
   }
 }
 
-static std::string getVariable(const char *name, const char *otherwise = "") {
-  const char *value = std::getenv(name);
-  return value && *value ? value : otherwise;
-}
-
-/// The Python package's.
-static std::string getCacheDirectory() {
-  if (const char *directory = std::getenv("FP8ATTN_CACHE_DIR"))
-    return directory;
-  if (std::string root = getVariable("XDG_CACHE_HOME"); !root.empty())
-    return root + "/fp8attn";
-  std::string home = getVariable("HOME");
-  return home.empty() ? "" : home + "/.cache/fp8attn";
-}
-
 /// The runtime's name of a type. Booleans and E8M0 scales are bytes to it.
 static std::string_view getName(ort::ElementType type) {
   switch (type) {
@@ -93,9 +71,9 @@ static std::string_view getName(ort::ElementType type) {
   }
 }
 
+/// The tensor in row-major order.
 static Fp8attnTensor describe(const ort::Api &api, ort::Value *value,
                               const Fp8attnTensorInfo &wanted) {
-  using namespace std::string_literals;
   if (!value)
     throw std::runtime_error(wanted.name + " is missing"s);
   ort::TensorInfo *info = nullptr;
@@ -123,91 +101,90 @@ static Fp8attnTensor describe(const ort::Api &api, ort::Value *value,
 
 namespace {
 
-struct Program {
-  std::string artifact;
-  uint64_t key;
-  Fp8attnProgram *loaded;
-};
-
-/// The process's device, and the programs that its models share.
-class Backend {
-public:
-  /// It is never destroyed, since the driver may go first.
-  static Backend &get() {
-    static auto *backend = new Backend;
-    return *backend;
-  }
-
-  const Program &compile(const std::string &function);
-  void run(const Program &program, const std::vector<Fp8attnTensor> &tensors);
-
-private:
-  Backend();
-
-  std::mutex turn;
-  Fp8attnDevice *device = nullptr;
-  Fp8attnSession *session = nullptr;
-  std::map<std::string, Program> programs;
-};
+/// For each axis of one of the function's tensors, that of the node's.
+using Permutation = std::array<int64_t, FP8ATTN_MAX_RANK>;
 
 /// One node of one session.
-struct Kernel {
+class Kernel {
+public:
+  Kernel(const ort::Api &api, const ort::KernelInfo *info,
+         Fp8attnMemory memory);
   void compute(ort::KernelContext *context) const;
 
   const ort::Api &api;
-  const Program &program;
+
+private:
+  Permutation getPermutation(const char *name, int32_t rank) const;
+
+  Fp8attnMemory memory;
+  std::string function;
+  std::map<std::string, std::vector<int64_t>, std::less<>> permutations;
 };
 
 } // namespace
 
-Backend::Backend() {
-  int32_t gpus = 0;
-  check(fp8attnGetCudaDeviceCount(&gpus));
-  std::string target = getVariable("FP8ATTN_SIMULATE", "sm_90a");
-  check(gpus ? fp8attnDeviceOpenCuda(0, &device)
-             : fp8attnDeviceOpenSimulator(
-                   target.c_str(), FP8ATTN_COMPLETION_RANDOM, 0, &device));
-  check(fp8attnSessionCreate(device, FP8ATTN_MEMORY_HOST, nullptr, &session));
-  if (!gpus)
-    std::fprintf(stderr,
-                 "fp8attn: there is no GPU, so attention runs on the %s "
-                 "simulator\n",
-                 target.c_str());
+static Fp8attnTensor transpose(const Fp8attnTensor &tensor,
+                               const Permutation &permutation) {
+  Fp8attnTensor view = {tensor.data};
+  for (size_t axis = 0; axis < permutation.size(); ++axis) {
+    view.sizes[axis] = tensor.sizes[permutation[axis]];
+    view.strides[axis] = tensor.strides[permutation[axis]];
+  }
+  return view;
 }
 
-const Program &Backend::compile(const std::string &function) {
-  std::scoped_lock lock(turn);
-  if (auto known = programs.find(function); known != programs.end())
-    return known->second;
-  std::string cache = getCacheDirectory();
-  Fp8attnCompileOptions options = {.target = fp8attnDeviceGetTarget(device),
-                                   .sourceName = "function",
-                                   .cacheDirectory =
-                                       cache.empty() ? nullptr : cache.c_str()};
-  std::unique_ptr<Fp8attnCompilation, void (*)(Fp8attnCompilation *)> compiled(
-      fp8attnCompile(function.data(), function.size(), &options),
-      fp8attnCompilationDestroy);
+Kernel::Kernel(const ort::Api &api, const ort::KernelInfo *info,
+               Fp8attnMemory memory)
+    : api(api), memory(memory) {
+  // The size counts a final null.
   size_t size = 0;
-  const void *artifact = fp8attnCompilationGetOutput(compiled.get(), &size);
-  if (!artifact)
-    throw std::runtime_error(fp8attnCompilationGetDiagnostics(compiled.get()));
-  Program program = {{static_cast<const char *>(artifact), size},
-                     programs.size()};
-  check(fp8attnProgramLoad(device, artifact, size, &program.loaded));
-  return programs[function] = std::move(program);
+  check(api.KernelInfoGetAttribute_string(info, "function", nullptr, &size));
+  function.resize(size - 1);
+  check(api.KernelInfoGetAttribute_string(info, "function", function.data(),
+                                          &size));
+  for (const char *name : {"query", "key", "value", "output"}) {
+    std::string attribute = name + "_perm"s;
+    if (ort::Status *absent = api.KernelInfoGetAttributeArray_int64(
+            info, attribute.c_str(), nullptr, &size)) {
+      api.ReleaseStatus(absent);
+      continue;
+    }
+    permutations[name].resize(size);
+    check(api.KernelInfoGetAttributeArray_int64(
+        info, attribute.c_str(), permutations[name].data(), &size));
+  }
+  // The CUDA provider names its GPU only with the first tensors.
+  if (memory == FP8ATTN_MEMORY_HOST)
+    ort::Backend::get(0).compile(function);
 }
 
-void Backend::run(const Program &program,
-                  const std::vector<Fp8attnTensor> &tensors) {
-  std::scoped_lock lock(turn);
-  Fp8attnSession *previous = fp8attnSessionMakeCurrent(session);
-  fp8attnLinkedRun(program.artifact.data(), program.artifact.size(),
-                   program.key, tensors.data(), tensors.size());
-  fp8attnSessionMakeCurrent(previous);
-  check(fp8attnSessionCheck(session));
+Permutation Kernel::getPermutation(const char *name, int32_t rank) const {
+  Permutation permutation;
+  std::ranges::iota(permutation, 0);
+  if (auto given = permutations.find(name); given != permutations.end()) {
+    if (!std::ranges::is_permutation(given->second,
+                                     std::span(permutation).first(rank)))
+      throw std::runtime_error(name + "_perm must be a permutation of "s +
+                               std::to_string(rank) + " axes");
+    std::ranges::copy(given->second, permutation.begin());
+  }
+  return permutation;
 }
 
 void Kernel::compute(ort::KernelContext *context) const {
+  ort::Value *value = nullptr;
+  const ort::MemoryInfo *place = nullptr;
+  int ordinal = 0;
+  void *stream = nullptr;
+  check(api.KernelContext_GetInput(context, 0, &value));
+  if (value && memory == FP8ATTN_MEMORY_DEVICE) {
+    check(api.GetTensorMemoryInfo(value, &place));
+    check(api.MemoryInfoGetId(place, &ordinal));
+    check(api.KernelContext_GetGPUComputeStream(context, &stream));
+  }
+  ort::Backend &backend = ort::Backend::get(ordinal);
+  const ort::Program &program = backend.compile(function);
+
   size_t inputs = 0, outputs = 0, workspace = 0;
   check(api.KernelContext_GetInputCount(context, &inputs));
   check(api.KernelContext_GetOutputCount(context, &outputs));
@@ -218,36 +195,33 @@ void Kernel::compute(ort::KernelContext *context) const {
                              std::to_string(arguments) + " arguments and " +
                              std::to_string(results) + " results");
 
-  auto getInfo = [&](size_t n) {
-    return *fp8attnProgramGetTensorInfo(program.loaded, n);
-  };
   std::vector<Fp8attnTensor> tensors(inputs + outputs);
-  ort::Value *value = nullptr;
   for (size_t n = 0; n < inputs; ++n) {
+    const auto &info = *fp8attnProgramGetTensorInfo(program.loaded, n);
     check(api.KernelContext_GetInput(context, n, &value));
-    tensors[n] = describe(api, value, getInfo(n));
+    tensors[n] = transpose(describe(api, value, info),
+                           getPermutation(info.name, info.rank));
   }
   check(fp8attnProgramInferShapes(program.loaded, tensors.data(),
                                   tensors.size(), &workspace));
   for (size_t n = inputs; n < tensors.size(); ++n) {
-    check(api.KernelContext_GetOutput(context, n - inputs, tensors[n].sizes,
-                                      getInfo(n).rank, &value));
-    tensors[n] = describe(api, value, getInfo(n));
+    const auto &info = *fp8attnProgramGetTensorInfo(program.loaded, n);
+    Permutation permutation =
+        getPermutation(n == inputs ? "output" : "", info.rank);
+    std::array<int64_t, FP8ATTN_MAX_RANK> sizes = {};
+    for (int32_t axis = 0; axis < info.rank; ++axis)
+      sizes[permutation[axis]] = tensors[n].sizes[axis];
+    check(api.KernelContext_GetOutput(context, n - inputs, sizes.data(),
+                                      info.rank, &value));
+    tensors[n] = transpose(describe(api, value, info), permutation);
   }
-  Backend::get().run(program, tensors);
+  backend.run(program, tensors, memory, stream);
 }
 
+template <Fp8attnMemory Memory>
 static ort::Status *createKernel(const ort::Op *, const ort::Api *api,
                                  const ort::KernelInfo *info, void **kernel) {
-  return toStatus(*api, [&] {
-    // The size counts a final null.
-    size_t size = 0;
-    check(api->KernelInfoGetAttribute_string(info, "function", nullptr, &size));
-    std::string function(size - 1, '\0');
-    check(api->KernelInfoGetAttribute_string(info, "function", function.data(),
-                                             &size));
-    *kernel = new Kernel{*api, Backend::get().compile(function)};
-  });
+  return toStatus(*api, [&] { *kernel = new Kernel(*api, info, Memory); });
 }
 
 static ort::Status *compute(void *opaque, ort::KernelContext *context) {
@@ -259,9 +233,14 @@ template <auto Answer>
 constexpr auto kAlways = [](auto...) { return Answer; };
 
 /// The node's function decides how many tensors it has, and their types.
+template <Fp8attnMemory Memory>
 constexpr ort::Op kAttention = {
     .getName = [](const ort::Op *) { return "FusedAttention"; },
-    .getProvider = kAlways<static_cast<const char *>(nullptr)>,
+    .getProvider =
+        [](const ort::Op *) {
+          return Memory == FP8ATTN_MEMORY_HOST ? "CPUExecutionProvider"
+                                               : "CUDAExecutionProvider";
+        },
     .getInputType = kAlways<ort::ElementType::Any>,
     .getNumInputs = kAlways<size_t(1)>,
     .getOutputType = kAlways<ort::ElementType::Any>,
@@ -274,7 +253,7 @@ constexpr ort::Op kAttention = {
     .hasInputsOfOneType = kAlways<0>,
     .getLeastOutputs = kAlways<1>,
     .hasOutputsOfOneType = kAlways<0>,
-    .createKernel = createKernel,
+    .createKernel = createKernel<Memory>,
     .compute = compute,
     .getFirstOpset = kAlways<kVersion>,
     .getLastOpset = kAlways<kVersion>};
@@ -291,7 +270,9 @@ extern "C" ort::Status *RegisterCustomOps(ort::SessionOptions *options,
     static ort::Domain *domain = [&] {
       ort::Domain *created = nullptr;
       check(api->CreateCustomOpDomain("fp8attn", &created));
-      check(api->CustomOpDomain_Add(created, &kAttention));
+      for (const ort::Op *op : {&kAttention<FP8ATTN_MEMORY_HOST>,
+                                &kAttention<FP8ATTN_MEMORY_DEVICE>})
+        check(api->CustomOpDomain_Add(created, op));
       return created;
     }();
     check(api->AddCustomOpDomain(options, domain));

@@ -169,11 +169,15 @@ class FusedAttention(OpRun):
 
     op_domain = "fp8attn"
 
-    def _run(self, *arrays, function):
+    def _run(self, *arrays, function, output_perm=None, **permutations):
         signature, body = function.split("\n", 1)
         *arguments, (_, result, dtype) = re.findall(
             r"(%\w+|->):? (tensor<(?:[?\d]+x)*(\w+)>)", signature
         )
+        arrays = [
+            x.transpose(permutations.get(f"{name[1:]}_perm", range(x.ndim)))
+            for (name, _, _), x in zip(arguments, arrays, strict=True)
+        ]
         lines = [f"func.func @f() -> {result} {{"]
         for (name, dynamic, element), x in zip(arguments, arrays, strict=True):
             static = f"tensor<{''.join(f'{n}x' for n in x.shape)}{element}>"
@@ -189,8 +193,10 @@ class FusedAttention(OpRun):
         shape = *arrays[0].shape[:3], int(result.split("x")[3])
         numpy_type = {"f32": np.float32, "f16": np.float16, "bf16": BF16}[dtype]
         if data := re.search(r'dense<"0x(\w+)">', printed):
-            return (np.frombuffer(bytes.fromhex(data[1]), numpy_type).reshape(shape),)
-        return (np.full(shape, float(re.search(r"dense<(.*?)>", printed)[1]), numpy_type),)
+            output = np.frombuffer(bytes.fromhex(data[1]), numpy_type).reshape(shape)
+        else:
+            output = np.full(shape, float(re.search(r"dense<(.*?)>", printed)[1]), numpy_type)
+        return (output.transpose(np.argsort(output_perm or range(4))),)
 
 
 def evaluate(model, feeds):

@@ -6,6 +6,7 @@ import onnx
 import onnxruntime
 import pytest
 from models import BF16, E4M3, Builder, integers
+from onnx.helper import make_attribute
 
 import fp8attn.onnx
 from harness import GATE, ON_GPU
@@ -190,6 +191,20 @@ def test_a_fused_model_runs_in_plain_onnx_runtime_at_any_size(tmp_path):
         assert models.relative_error(session.run(None, feeds)[0], expected) < GATE
 
 
+def test_the_node_absorbs_transposes(tmp_path):
+    b = Builder()
+    length = 8192 if ON_GPU else 40
+    q, k, v = (b.Transpose(x, perm=[1, 2, 0, 3]) for x in b.operands((length, 2, 3, 64)))
+    output = b.Transpose(
+        b.attention(b.Slice(q, *map(integers, (0, 9, 2))), k, v), perm=[2, 0, 1, 3]
+    )
+    path, fused = b.save(tmp_path / "in.onnx", output), tmp_path / "out.onnx"
+    fp8attn.onnx.fuse(path, fused)
+    assert "Transpose" not in models.op_types(fused)
+    actual = fp8attn.onnx.load(fused).run(b.feeds)["out0"]
+    assert models.relative_error(actual, models.evaluate(path, b.feeds)["out0"]) < GATE
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -201,6 +216,10 @@ def test_a_fused_model_runs_in_plain_onnx_runtime_at_any_size(tmp_path):
         (lambda model, node: node.input.reverse(), "query must have rank 4 and type f32"),
         (lambda model, node: setattr(node.attribute[0], "s", b"nonsense"), "function:1:1: error"),
         (lambda model, node: node.attribute.pop(), "function"),
+        (
+            lambda model, node: node.attribute.append(make_attribute("key_perm", [0, 1, 2, 4])),
+            "key_perm must be a permutation of 4 axes",
+        ),
     ],
 )
 def test_a_changed_node_is_refused(tmp_path, change, message):

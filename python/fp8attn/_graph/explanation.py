@@ -28,6 +28,8 @@ class Fusion:
     output: Value
     replaced: Value
     replacement: Value
+    #: The one value of `replacement`'s expression that reads `output`, unless that is `output`.
+    output_user: Value | None
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,8 @@ def _fusion(g: Graph, row: dict[str, Any]) -> Fusion:
                 value = g.add(op, x, dtype, shape)
         values.append(value)
     replaced = g.values[int(row["replaced"])]
-    return Fusion(row["function"], arguments, output, replaced, values[row["replacement"]])
+    user = next((value for value in values if output in value.inputs), None)
+    return Fusion(row["function"], arguments, output, replaced, values[row["replacement"]], user)
 
 
 def _attention(g: Graph, row: dict[str, Any]) -> Attention:

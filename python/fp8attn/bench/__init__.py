@@ -23,6 +23,7 @@ from fp8attn.bench import (
     inputs,
     measure,
     models,
+    onnx_runtime,
     overheads,
 )
 
@@ -35,6 +36,7 @@ SECTIONS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
     "decode": decode.run,
     "gate": accuracy.gate,
     "auto": accuracy.auto,
+    "onnx": onnx_runtime.run,
     "host": overheads.host,
     "compile": overheads.first_call,
 }

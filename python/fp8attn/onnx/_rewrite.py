@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterable, Sequence
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from fp8attn._graph import Fusion, Value
+from fp8attn._graph.explanation import ROLES
 from fp8attn.onnx._emit import E8M0, Emitter
 from fp8attn.onnx._files import is_standard
 from fp8attn.onnx._translate import Translation, is_trt, names_read
 from fp8attn.onnx._types import CODES
 
-DOMAIN = "fp8attn"
+DOMAIN, OP = "fp8attn", "FusedAttention"
 #: The opset of the domain. It changes with the node's meaning and the syntax of its function.
 VERSION = 1
 
@@ -49,6 +50,11 @@ def replace_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:
                 del entries[index]
 
 
+def _moves_rows(x: Value) -> bool:
+    """Whether `x` is a transpose that leaves the last axis contiguous."""
+    return x.op == "transpose" and x.attributes["permutation"][-1] == x.rank - 1
+
+
 class Rewrite:
     """`references` keeps each attention's own nodes too, and names their result."""
 
@@ -78,11 +84,17 @@ class Rewrite:
         return found
 
     def _emit_attention(self, fusion: Fusion) -> None:
+        """The kernel takes strides, so the node absorbs the transposes next to it."""
         e, output = self.emitter, fusion.output
-        inputs = [
-            e.encode(e.value(x), E8M0) if x.dtype == E8M0 else e.value(x) for x in output.inputs
-        ]
-        name = e.node("FusedAttention", *inputs, domain=DOMAIN, function=fusion.function)
+        inputs, permutations = [], {}
+        for role, x in fusion.arguments.items():
+            if role in ROLES and _moves_rows(x):
+                x, permutations[f"{role}_perm"] = x.inputs[0], x.attributes["permutation"]
+            inputs.append(e.encode(e.value(x), E8M0) if x.dtype == E8M0 else e.value(x))
+        if (user := fusion.output_user) and _moves_rows(user):
+            order = user.attributes["permutation"]
+            output, permutations["output_perm"] = user, sorted(range(4), key=order.__getitem__)
+        name = e.node(OP, *inputs, domain=DOMAIN, function=fusion.function, **permutations)
         shape = [n if isinstance(n, int) else None for n in output.shape]
         self.types.append(helper.make_tensor_value_info(name, CODES[output.dtype], shape))
         e.bind(output, name)
