@@ -27,6 +27,7 @@ static std::vector<RecipeText> printRecipes() {
       llvm::raw_string_ostream(scaling) << DictionaryAttr::get(
           &context,
           {{"blocks", quantizer.blocks},
+           {"centered", BoolAttr::get(&context, quantizer.isCentered)},
            {"data_type", TypeAttr::get(quantizer.dataType)},
            {"rounding", RoundingAttr::get(&context, quantizer.rounding)},
            {"scale_type", TypeAttr::get(quantizer.scaleType)}});
