@@ -129,8 +129,10 @@ class _Attention(torch.autograd.Function):
         return gradients.q, gradients.k, gradients.v, gradients.sinks, None, None
 
 
-#: The history changes in the backward pass, which a compiled graph cannot express.
-_apply_eagerly = torch.compiler.disable(_Attention.apply)
+@torch._disable_dynamo
+def _apply_eagerly(*arguments: Any) -> Any:
+    """The history changes in the backward pass, which a compiled graph cannot express."""
+    return _Attention.apply(*arguments)
 
 
 def attention_with_gradient(

@@ -67,6 +67,11 @@ class _Options(NamedTuple):
     return_amax: tuple[bool, ...]
 
 
+def _is_packed(function: Function, name: str) -> bool:
+    is_columnwise = name in ("q.transposed", "k.transposed")
+    return is_columnwise and function.tensors[name].dim() == _quantize.PACKED_RANK
+
+
 def _scale_argument(
     function: Function, data: Value, layout: str, options: _Options, bounds: Bounds
 ) -> tuple[Value, _scales.Block]:
@@ -77,21 +82,28 @@ def _scale_argument(
     swizzled = options.swizzled[index]
     if data.dtype in FP8_TYPES:
         side = _SCALED[data.name][1]
-        _translate.check_quantized_for(side, options.quantized_for[index], block, swizzled, bounds)
+        own, is_packed = options.quantized_for[index], _is_packed(function, data.name)
+        _translate.check_quantized_for(side, own, block, swizzled, bounds, is_packed)
     return _scales.scale_argument(function, data, layout, bounds, block, swizzled)
 
 
 def _fp8_operand(function: Function, name: str, options: _Options, bounds: Bounds) -> Scaled:
     layout = options.out_layout if name.startswith("grad_out") else options.layout
-    data = function.data_argument(name, layout, FP8_TYPES)
-    scale, block = _scale_argument(function, data, layout, options, bounds)
+    if _is_packed(function, name):
+        rowwise = next(a.value for a in function.arguments if a.value.name == _SCALED[name][1])
+        logical = dataclasses.replace(rowwise, name=name)
+        data = _translate.packed_argument(function, logical, bounds)
+    else:
+        dtypes = [torch.float8_e4m3fn] if name == "v" else FP8_TYPES
+        logical = data = function.data_argument(name, layout, dtypes)
+    scale, block = _scale_argument(function, logical, layout, options, bounds)
     tokens = max(block[2], 0) if block[3] == _scales.WHOLE else 0
     if name in OPERANDS and tokens % _quantize.TILE:
         raise ArgumentError(
             f"{name} has a scale for each {block[2]} tokens, but its gradient needs one for a "
             f"multiple of {_quantize.TILE}: quantize it with for_backward=True"
         )
-    return Scaled(data, scale, block, _sequences.mean_argument(function, data, bounds))
+    return Scaled(data, scale, block, _sequences.mean_argument(function, logical, bounds))
 
 
 def _quantize_grad_out(

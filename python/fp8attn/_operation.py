@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from fp8attn._errors import ArgumentError
 from fp8attn._function import Function
@@ -98,13 +99,15 @@ class Operation:
         for index, (name, x) in enumerate(zip(self.tensor_names, tensors, strict=True)):
             if x is None and index >= self.required:
                 continue
-            if not isinstance(x, torch.Tensor) or x.layout != torch.strided or x.is_nested:
+            if not isinstance(x, torch.Tensor) or not _is_dense(x):
                 raise ArgumentError(f"{name} must be a dense torch.Tensor, but is {type(x)}")
             if x.requires_grad and torch.is_grad_enabled():
                 raise ArgumentError(
                     f"{name} requires a gradient, which fp8attn.{self.name} cannot give: call it "
                     f"under torch.no_grad() or torch.inference_mode(), or detach {name}"
                 )
+            if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
+                raise ArgumentError(f"{name} has a tangent, but fp8attn has no forward-mode AD")
             named[name] = x
         return named
 
@@ -120,6 +123,8 @@ class Operation:
         ]
 
     def _run(self, tensors: Any, options: tuple[Any, ...]) -> list[torch.Tensor]:
+        if forward_ad._current_level >= 0:
+            self._named(tensors)
         pipeline_options = _ENVIRONMENT.get(b"FP8ATTN_PIPELINE_OPTIONS", b"")
         try:
             # Everything that the checks and the launch depend on, flat so that it hashes quickly.
@@ -147,6 +152,11 @@ class Operation:
 def is_traced(x: object) -> bool:
     """Whether a call on `x` must go through torch's dispatcher, as one on a fake tensor must."""
     return torch.compiler.is_compiling() or type(x) is not torch.Tensor
+
+
+def _is_dense(x: torch.Tensor) -> bool:
+    """Dynamo may not ask this in a backward pass; the op's fake implementation asks again."""
+    return torch.compiler.is_dynamo_compiling() or (x.layout == torch.strided and not x.is_nested)
 
 
 def _hashable(options: Sequence[Any]) -> tuple[Any, ...]:

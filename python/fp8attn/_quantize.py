@@ -40,6 +40,7 @@ class Scaling:
     block: Block
     dtype: torch.dtype
     rounding: str
+    is_centered: bool
 
 
 def recipes() -> list[str]:
@@ -59,11 +60,13 @@ def _parse_scaling(text: str) -> Scaling:
         tuple(_scales.WHOLE if w == "*" else int(w) for w in words if w == "*" or w.isdecimal()),
         _scales.E8M0 if ELEMENT_TYPES[_scales.E8M0] in words else torch.float32,
         next(word for word in words if word in ROUNDINGS),
+        "centered = true" in text,
     )
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def is_centered(recipe: str, operand: str) -> bool:
-    return recipe == "auto" and operand == "k"
+    return recipe_scaling(recipe, operand).is_centered
 
 
 def _emit(
@@ -170,6 +173,11 @@ def _scale_result(function: Function, x: Scaled, swizzle: bool) -> None:
         function.result(x.scale)
 
 
+def _packed_result(function: Function, x: Value, bounds: Bounds) -> None:
+    packed = Value(f"{x.name}.packed", x.dtype, packed_shape(x, bounds), (*x.static, 4))
+    function.result(_emit(function, packed, f"attn.pack {x}", [x], bounds))
+
+
 def _translate(function: Function, options: _Options) -> None:
     """An operand gives its data, its scale unless that is given, its mean, amax and transpose."""
     check_choice("dtype", options.dtype, FP8_TYPES)
@@ -193,14 +201,14 @@ def _translate(function: Function, options: _Options) -> None:
             data = emit_quantize(function, source, scale, block, options.dtype, bounds, strict=True)
         else:
             block = _scales.checked_block(f"the block of {name}", block)
-            scaling = Scaling(block, scaling.dtype, options.rounding or scaling.rounding)
+            rounding = options.rounding or scaling.rounding
+            scaling = dataclasses.replace(scaling, block=block, rounding=rounding)
             scaled = emit_scaled(function, source.name, source, scaling, options.dtype, bounds)
-            data = scaled.data
+            data, scale = scaled.data, scaled.scale
 
         packs = name == "v" and options.pack and block != _scales.MX_ALONG_LENGTH
         if packs:
-            packed = Value("v.packed", data.dtype, packed_shape(x, bounds), (*x.static, 4))
-            function.result(_emit(function, packed, f"attn.pack {data}", [data], bounds))
+            _packed_result(function, data, bounds)
         else:
             function.data_result(data, options.layout)
         if not is_static:
@@ -211,6 +219,8 @@ def _translate(function: Function, options: _Options) -> None:
             function.result(emit_amax(function, x, block, bounds))
         if options.for_backward and packs:
             function.data_result(data, options.layout)
+        elif options.for_backward and options.pack and scale.dtype != _scales.E8M0:
+            _packed_result(function, data, bounds)
         elif options.for_backward and not is_static and (other := transposed_scaling(scaling)):
             scaled = emit_scaled(
                 function, f"{name}.transposed", source, other, options.dtype, bounds
@@ -277,7 +287,7 @@ def quantize(
             to a power of two, or ``"ocp"``.
         swizzle: Pads and swizzles the MXFP8 scales that are computed here.
         pack: Arranges V as the kernel reads it, which only `attention` understands. A V with
-            MXFP8 scales stays unpacked.
+            MXFP8 scales stays unpacked. With `for_backward`, Q and K come packed as well.
         return_amax: Sets each result's ``amax``, for delayed scaling.
         for_backward: Makes operands that `attention_backward` takes too. Q gets a scale for each
             128 tokens rather than for each, and the same pass writes what is ``transposed``.
@@ -325,6 +335,10 @@ def quantize(
         if for_backward and operand.packed_head_size is not None:
             operand.transposed = dataclasses.replace(
                 operand, data=next(results), packed_head_size=None
+            )
+        elif for_backward and pack and operand.scale.dtype not in _scales.E8M0_TYPES:
+            operand.transposed = dataclasses.replace(
+                operand, data=next(results), packed_head_size=q.shape[-1], mean=None, amax=None
             )
         elif for_backward and other:
             operand.transposed = dataclasses.replace(

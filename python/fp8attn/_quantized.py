@@ -23,14 +23,14 @@ class Quantized:
         block: The extents that share a scale along batch, heads, length and head size, with -1
             for a whole axis. `scale` then has the other axes, in that order in every layout.
         swizzled: Whether MXFP8 scales are padded and 128x4-swizzled, as Transformer Engine's are.
-        packed_head_size: The true head size if `data` is a V that `quantize` has packed.
+        packed_head_size: The true head size if `data` is packed, as only `quantize` does.
         amax: The largest finite magnitude before quantization, if `quantize` was asked for it.
         lengths: The tokens in use of each batch entry, if it was quantized with them.
         cu_seqlens: The ragged sequences that it was quantized for. Blocks of several tokens, and
             packed tiles, then start anew with each sequence.
         mean: For K, ``[batch or sequences, heads, head size]`` in float32, added to every key.
         transposed: The same values for a product that sums over the other axis, as a backward pass
-            has: with MXFP8 blocks along that axis, or, for a packed V, not packed.
+            has: with MXFP8 blocks along that axis, or packed if this is not, and the reverse.
     """
 
     data: torch.Tensor

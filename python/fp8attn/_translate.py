@@ -128,7 +128,7 @@ def check_quantized_for(
         return
     if is_packed:
         raise ArgumentError(
-            f"v was packed without {argument}: give them to quantize too, or pass it pack=False"
+            f"{name} was packed without {argument}: give them to quantize too, or pass pack=False"
         )
     if block is None and swizzled:
         block = _scales.mx_block(name)
@@ -137,6 +137,13 @@ def check_quantized_for(
             f"{name} was scaled in blocks of {block[2]} tokens without {argument}, so a block may "
             "span two sequences: give them to quantize too"
         )
+
+
+def packed_argument(function: Function, logical: Value, bounds: Bounds) -> Value:
+    packed = function.tensor(logical.name, FP8_TYPES)
+    meaning = f"packed, for these tokens{bounds.describe()}"
+    check_shape(logical.name, packed.shape, packed_shape(logical, bounds), meaning)
+    return function.argument(logical.name, static=(*logical.static, 4), aligned=True)
 
 
 def _operand(
@@ -157,11 +164,9 @@ def _operand(
         if options.swizzled[index]:
             raise ArgumentError("v has swizzled MXFP8 scales, so it must not be packed")
         key = next(a.value for a in function.arguments if a.value.name == "k")
-        packed = function.tensor(name, FP8_TYPES)
-        logical = Value(name, packed.dtype, [*key.shape[:3], options.packed_head_size], key.static)
-        meaning = f"packed, for these keys{bounds.describe()}"
-        check_shape(name, packed.shape, packed_shape(logical, bounds), meaning)
-        data = function.argument(name, static=(*key.static, 4), aligned=True)
+        dtype = function.tensors[name].dtype
+        logical = Value(name, dtype, [*key.shape[:3], options.packed_head_size], key.static)
+        data = packed_argument(function, logical, bounds)
     else:
         logical = data = function.data_argument(name, options.layout, FP8_TYPES)
     scale, block = _scales.scale_argument(

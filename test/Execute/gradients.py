@@ -44,7 +44,7 @@ def assert_close(results, references, gate=GATES[harness.E4M3]):
         assert x.shape == y.shape
         if name == "dv":
             assert (x[(y == 0).all(-1)] == 0).all(), "an unused key has a gradient"
-        errors[name] = reference.relative_error(x, y)
+        errors[name] = round(reference.relative_error(x, y), 4)
     summary = ", ".join(f"{name} {error:.2%}" for name, error in errors.items())
     assert all(error <= gate for error in errors.values()), f"{summary}; the gate is {gate:.1%}"
     return errors

@@ -3,6 +3,7 @@
 #include "Attention.h"
 #include "Backward.h"
 #include "BlackwellForward.h"
+#include "BlockScaledBackward.h"
 #include "Decode.h"
 #include "DecodePlan.h"
 #include "GradientOperands.h"
@@ -230,7 +231,8 @@ static void launchOthers(Host &host, ArrayRef<Operation *> ops) {
     else if (auto merge = dyn_cast<attn::MergeOp>(op))
       launchMerge(host, merge);
     else if (auto gradient = dyn_cast<attn::FusedGradOp>(op))
-      launchBackward(host, gradient, getGradientQuantizer(gradient));
+      (getGuard(op) ? launchBlockScaledBackward : launchBackward)(host,
+                                                                  gradient);
     else
       launchDecode(host, cast<attn::FusedOp>(op));
   }
@@ -276,10 +278,10 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
     }
     for (attn::FusedOp op : getDenseAttentions(body))
       alignRows(rewriter, op);
-    for (attn::FusedGradOp op : body.getOps<attn::FusedGradOp>()) {
-      prepareOperands(rewriter, op);
+    for (auto op : llvm::to_vector(body.getOps<attn::FusedGradOp>()))
+      prepareOperands(op);
+    for (attn::FusedGradOp op : body.getOps<attn::FusedGradOp>())
       alignRows(rewriter, op);
-    }
     for (attn::ComputeScaleOp op : body.getOps<attn::ComputeScaleOp>())
       separateAmax(rewriter, op);
     Stages stages(body, *chip);
@@ -306,12 +308,6 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
       } else if (fused) {
         checkValueSizes(host, fused);
         Attention::inferSizes(host, fused);
-        if (getRaisedFlags(fused))
-          allocateFlags(host, fused);
-        if (attn::FusedOp fast = getFastOp(fused))
-          for (auto [result, first] :
-               llvm::zip_equal(fused.getResults(), fast.getResults()))
-            host.share(result, first);
       } else if (auto gradient = dyn_cast<attn::FusedGradOp>(op)) {
         inferGradientSizes(host, gradient);
       } else if (auto swizzle = dyn_cast<attn::SwizzleScalesOp>(op)) {
@@ -328,6 +324,13 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
       } else {
         inferSizes(host, &op);
       }
+      if (auto attention = dyn_cast<attn::AttentionOpInterface>(op);
+          attention && getRaisedFlags(attention))
+        allocateFlags(host, attention);
+      if (Operation *fast = getFastOp(&op))
+        for (auto [result, first] :
+             llvm::zip_equal(op.getResults(), fast->getResults()))
+          host.share(result, first);
       for (Value result : op.getResults())
         if (stages.needsBuffer(result))
           host.allocate(result);

@@ -1,14 +1,15 @@
 //===- Backward.cpp - The schedule of attn.fused_grad ---------------------===//
 //
-// One warp loads the operands into rings. Each of two warpgroups takes 64 rows
-// through all their tiles of columns, with the sums in its registers.
+// One warp loads the operands into rings, and another computes each tile's
+// factors. Each of two warpgroups takes 64 rows through all their tiles of
+// columns, with the sums in its registers.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Backward.h"
 
-#include "BackwardPlan.h"
-#include "Gradient.h"
+#include "Attention.h"
+#include "GradientRings.h"
 
 using namespace mlir;
 using namespace fp8attn;
@@ -26,43 +27,46 @@ constexpr int64_t kTilesPerFlush = 16;
 namespace {
 /// What one tile of columns hands to the next.
 struct Round {
-  Values flatten() const {
-    Values values = {cursor.head, cursor.tile};
-    for (const RunningSum &sum : sums)
-      values.append({sum.accumulator, sum.gain});
-    for (Value optional : {codes, rowSums})
-      if (optional)
-        values.push_back(optional);
-    return values;
+  SmallVector<Value *> getMembers() {
+    SmallVector<Value *> members = {&cursor.head, &cursor.tile, &weights.values,
+                                    &weights.scale, &rowSums};
+    for (RunningSum &sum : sums)
+      members.append({&sum.accumulator, &sum.gain});
+    llvm::erase_if(members, [](Value *member) { return !*member; });
+    return members;
+  }
+  Values flatten() {
+    return llvm::to_vector_of<Value>(llvm::make_pointee_range(getMembers()));
   }
   Round with(ValueRange values) const {
-    auto next = [iterator = values.begin()]() mutable { return *iterator++; };
-    Round round = {{next(), next()}};
-    for (size_t index = 0; index < sums.size(); ++index)
-      round.sums.push_back({next(), next()});
-    round.codes = codes ? next() : nullptr;
-    round.rowSums = rowSums ? next() : nullptr;
+    Round round = *this;
+    for (auto [member, value] : llvm::zip_equal(round.getMembers(), values))
+      *member = value;
     return round;
   }
 
   GradientWork::Cursor cursor;
+  /// Those of the last sum, whose product has yet to start.
+  Weights weights;
   SmallVector<RunningSum, 2> sums;
-  /// The left operand of the last sum's product, which has yet to start.
-  Value codes;
   Value rowSums;
 };
 
 class Backward {
 public:
   Backward(Host &host, attn::FusedGradOp op, const GradientTerms &terms,
-           const BackwardPlan &plan)
-      : host(host), op(op), terms(terms), plan(plan),
-        pass(host, op, terms, plan.gradients) {}
+           const BackwardPlan &plan, Value counter)
+      : terms(terms), plan(plan), pass(host, op, plan.gradients, counter),
+        rings(host, op, &terms, plan, pass) {}
 
-  void launch();
+  void launch(bool isFirstPass) {
+    rings.launch(
+        isFirstPass, [&](TileBuilder &b) { buildScaler(b); },
+        [&](TileBuilder &b, Value row) { buildGroup(b, row); });
+  }
 
 private:
-  using Slots = std::array<Value, kNumInputs>;
+  using Slots = GradientRings::Slots;
 
   /// One warpgroup's share of a work item.
   struct Rows {
@@ -70,110 +74,34 @@ private:
     /// The rows' inputs in registers, or their slots and the first row there.
     Slots operands;
     Value row;
-    ScoreTerms terms;
+    QueryTiles terms;
   };
 
-  Value getSource(Input input);
-  void buildLoader(TileBuilder &b);
+  void buildScaler(TileBuilder &b);
 
-  RankedTensorType getAccumulator(int64_t columns) const;
-  void acquire(TileBuilder &b, Slots &slots, ArrayRef<Input> inputs) const;
   Rows acquireRows(TileBuilder &b, const GradientWork &work, Value row);
-  Value startProduct(TileBuilder &b, const Rows &rows, Input left, Value right);
+  TileFactors readFactors(TileBuilder &b, Value slot) const;
+  Value startProduct(TileBuilder &b, const Rows &rows, Input left, Value right,
+                     int64_t column, int64_t columns);
   Round runTile(TileBuilder &b, const Rows &rows, Round round);
   Round runSegment(TileBuilder &b, const Rows &rows, Value first, Round round);
-  void buildGroup(TileBuilder &b, Value group);
+  Round runRows(TileBuilder &b, const Rows &rows, Round round);
+  void buildGroup(TileBuilder &b, Value row);
 
-  Host &host;
-  attn::FusedGradOp op;
   const GradientTerms &terms;
   const BackwardPlan &plan;
   GradientPass pass;
-  Slots rings;
+  GradientRings rings;
+  /// Its members say which factors the messages hold.
+  TileFactors sentFactors;
 };
 } // namespace
 
-void Backward::launch() {
-  auto declareRings = [&](TileBuilder &b) {
-    for (auto [ring, type] : llvm::zip_equal(rings, plan.rings))
-      if (type)
-        ring = tile::RingOp::create(b, type, nullptr, nullptr, nullptr);
-  };
-  auto buildBody = [&](TileBuilder &b) {
-    b.buildRoles(
-        BackwardPlan::kLoaderRegisters, [&] { buildLoader(b); },
-        BackwardPlan::kGroups, BackwardPlan::kGroupRegisters,
-        [&](Value group) { buildGroup(b, group); });
-  };
-  std::string name;
-  for (Role role : llvm::reverse(plan.gradients))
-    name += (stringifyRole(role) + "_").str();
-  host.launch(name + "grad", op.getLoc(), pass.getNumBlocks(),
-              (1 + BackwardPlan::kGroups) * tile::kGroupSize, buildBody,
-              declareRings);
-}
-
-//===----------------------------------------------------------------------===//
-// The loader
-//===----------------------------------------------------------------------===//
-
-Value Backward::getSource(Input input) {
-  auto getRows = [&](Value tensor) {
-    return host.getRows(tensor, Host::kRowAlignment);
-  };
-  bool isKeySide = (input < ScoreColumns) == plan.hasKeyRows();
-  switch (input) {
-  case ScoreRows:
-  case ScoreColumns:
-    return getRows(isKeySide ? op.getKey() : op.getQuery());
-  case ProductRows:
-  case ProductColumns:
-    return isKeySide ? getRows(op.getValue()) : terms.outputGrad;
-  case Offsets:
-  case MeanLogits:
-    return terms.terms;
-  case Deltas:
-    return terms.scaledDeltas;
-  default:
-    if (input == FirstSummands || !plan.hasProducts())
-      return terms.packedOutputGrad;
-    return getRows(isKeySide ? op.getColumnwiseKey() : op.getColumnwiseQuery());
-  }
-}
-
-void Backward::buildLoader(TileBuilder &b) {
-  Slots maps;
-  for (auto [input, type] : llvm::enumerate(plan.rings))
-    if (type)
-      maps[input] = host.builder().getTensorMap(
-          getSource(Input(input)), type.getSlot(), type.getSlot().getRows());
-  auto copy = [&](unsigned begin, unsigned end, const TileOrigin &origin) {
-    for (unsigned input : llvm::seq(begin, end)) {
-      if (!rings[input])
-        continue;
-      bool isPlain =
-          cast<tile::TensorMapType>(maps[input].getType()).getBox().size() ==
-          attn::kNumAxes;
-      Values indices =
-          isPlain ? origin.getIndices(b) : origin.getPackedIndices(b);
-      if (input == Offsets || input == MeanLogits)
-        indices[attn::PackedChannel] =
-            b.i32(input == Offsets ? GradientTerms::ScaledOffset
-                                   : GradientTerms::MeanLogit);
-      tile::CopyOp::create(b, maps[input], indices, rings[input]);
-    }
-  };
+void Backward::buildScaler(TileBuilder &b) {
   pass.forEachWork(b, [&](const GradientWork &work) {
-    b.buildIf(b.less(0, work.steps), [&] {
-      copy(ScoreRows, ScoreColumns, work.rows);
-      auto [head, tile] = work.getFirst(b);
-      b.buildFor(b.i32(0), work.steps, b.i32(1), {head, tile},
-                 [&](Value, ValueRange at) {
-                   copy(ScoreColumns, kNumInputs,
-                        work.getColumns(b, {at[0], at[1]}));
-                   auto [head, tile] = work.getNext(b, {at[0], at[1]});
-                   return Values{head, tile};
-                 });
+    work.forEachTile(b, [&](const TileOrigin &columns) {
+      sentFactors = pass.loadFactors(b, work, columns, terms);
+      tile::SendOp::create(b, sentFactors.pack(b), rings.get(Factors));
     });
   });
 }
@@ -181,32 +109,6 @@ void Backward::buildLoader(TileBuilder &b) {
 //===----------------------------------------------------------------------===//
 // The steps of a warpgroup
 //===----------------------------------------------------------------------===//
-
-RankedTensorType Backward::getAccumulator(int64_t columns) const {
-  MLIRContext *context = plan.rings.front().getContext();
-  return RankedTensorType::get({kMmaRows, columns}, Float32Type::get(context),
-                               tile::LayoutAttr::getAccumulator(context));
-}
-
-/// Takes those of the inputs that the pass has, and that `slots` lacks.
-void Backward::acquire(TileBuilder &b, Slots &slots,
-                       ArrayRef<Input> inputs) const {
-  SmallVector<Input> wanted = llvm::filter_to_vector(
-      inputs, [&](Input input) { return rings[input] && !slots[input]; });
-  if (wanted.empty())
-    return;
-  auto taken = tile::AcquireOp::create(
-      b,
-      llvm::map_to_vector(wanted, [&](Input input) { return rings[input]; }));
-  for (auto [input, slot] : llvm::zip_equal(wanted, taken.getResults()))
-    slots[input] = slot;
-}
-
-static void release(TileBuilder &b, ArrayRef<Value> slots) {
-  for (Value slot : slots)
-    if (slot)
-      tile::ReleaseOp::create(b, slot);
-}
 
 static Value finish(TileBuilder &b, Value product, Value slot) {
   Value value = tile::WaitOp::create(b, product);
@@ -216,10 +118,11 @@ static Value finish(TileBuilder &b, Value product, Value slot) {
 
 Backward::Rows Backward::acquireRows(TileBuilder &b, const GradientWork &work,
                                      Value row) {
-  Rows rows = {work, {}, row, {}};
-  pass.loadTerms(b, rows.terms, work.rows, /*isRows=*/true,
-                 getAccumulator(kTileSize));
-  acquire(b, rows.operands, {ScoreRows, ProductRows});
+  Rows rows = {work, rings.acquire(b, ScoreRows, ScoreColumns), row, {}};
+  if (Value slot = std::exchange(rows.operands[RowTerms], nullptr)) {
+    rows.terms = terms.readRows(b, slot, row, plan.getAccumulator(kTileSize));
+    release(b, slot);
+  }
   if (!plan.keepsRows)
     return rows;
   for (auto [input, depth] : {std::pair{ScoreRows, plan.scoreDepth},
@@ -239,17 +142,26 @@ Backward::Rows Backward::acquireRows(TileBuilder &b, const GradientWork &work,
   return rows;
 }
 
+TileFactors Backward::readFactors(TileBuilder &b, Value slot) const {
+  auto type = MemRefType::get(
+      TileFactors::kMostWords, b.getI32Type(), AffineMap(),
+      b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup));
+  Value run = tile::RunOp::create(b, type, slot, b.i32(0), b.i32(0));
+  return sentFactors.unpack(
+      b, [&](int64_t index) { return b.gather(run, b.i32(index)); });
+}
+
 /// The scores are f32, as in a forward pass that gives a log-sum-exp, so they
 /// have the same bits at any size. dO V^T is f16.
 Value Backward::startProduct(TileBuilder &b, const Rows &rows, Input left,
-                             Value right) {
-  RankedTensorType type = getAccumulator(kTileSize);
+                             Value right, int64_t column, int64_t columns) {
+  RankedTensorType type = plan.getAccumulator(columns);
   bool isScores = left == ScoreRows;
   return tile::MmaOp::create(
       b,
       b.getType<tile::PendingType>(isScores ? type
                                             : type.clone(b.getF16Type())),
-      rows.operands[left], rows.row, right, b.i32(0), /*init=*/nullptr,
+      rows.operands[left], rows.row, right, b.i32(column), /*init=*/nullptr,
       /*column=*/nullptr, isScores ? plan.scoreDepth : plan.productDepth);
 }
 
@@ -265,132 +177,155 @@ static Value startSum(TileBuilder &b, const RunningSum &sum, Value codes,
 // Their order
 //===----------------------------------------------------------------------===//
 
-/// The previous tile's last product hides the exponentials, dO V^T hides the
-/// rounding of P, and the product for dV hides the scores' gradients.
+/// Each product has arithmetic to hide it: the scores the rounding of the
+/// previous tile's weights, their product the exponentials, dO V^T the rounding
+/// of P, and the product for dV the scores' gradients.
 Round Backward::runTile(TileBuilder &b, const Rows &rows, Round round) {
   const GradientWork &work = rows.work;
-  RankedTensorType type = getAccumulator(kTileSize);
   TileOrigin columns = work.getColumns(b, round.cursor);
   round.cursor = work.getNext(b, round.cursor);
-  ScoreTerms tileTerms = rows.terms;
-  pass.loadTerms(b, tileTerms, columns, /*isRows=*/false, type);
-
-  Slots slots;
-  SmallVector<Input> inputs = {ScoreColumns, Offsets, MeanLogits};
-  if (plan.startsTogether)
-    inputs.push_back(ProductColumns);
-  if (round.codes)
-    inputs.push_back(Summands);
-  acquire(b, slots, inputs);
-  auto loadTerm = [&](Value &term, Input input) {
-    if (slots[input])
-      term = GradientTerms::load(b, slots[input], type);
-  };
-
   RunningSum &first = round.sums.front(), &last = round.sums.back();
-  Value scores = startProduct(b, rows, ScoreRows, slots[ScoreColumns]);
-  Value products, previous;
+  bool hasPrevious = bool(round.weights.values);
+  Slots slots =
+      rings.acquire(b, ScoreColumns, hasPrevious ? kNumInputs : Summands);
+
+  int64_t width = plan.scoreColumns;
+  Values scores;
+  auto startScores = [&] {
+    scores.push_back(startProduct(b, rows, ScoreRows, slots[ScoreColumns],
+                                  width * scores.size(), width));
+  };
+  Value products;
+  auto startProducts = [&] {
+    if (plan.hasProducts() && !products)
+      products = startProduct(b, rows, ProductRows, slots[ProductColumns], 0,
+                              kTileSize);
+  };
+  auto readTerms = [&](int64_t column) {
+    return slots[ColumnTerms] ? terms.readColumns(b, slots[ColumnTerms], column,
+                                                  plan.getAccumulator(width))
+                              : rows.terms;
+  };
+  TileFactors factors = readFactors(b, slots[Factors]);
+  startScores();
+  Value codes = hasPrevious ? last.encode(b, round.weights) : nullptr;
+  QueryTiles tileTerms = readTerms(0);
+  while (width * std::ssize(scores) < kTileSize)
+    startScores();
   if (plan.startsTogether)
-    products = startProduct(b, rows, ProductRows, slots[ProductColumns]);
-  if (round.codes)
-    previous = startSum(b, last, round.codes, slots[Summands]);
+    startProducts();
+  Value previous = codes ? startSum(b, last, codes, slots[Summands]) : nullptr;
   auto finishPrevious = [&] {
-    return finish(b, std::exchange(previous, nullptr), slots[Summands]);
+    if (previous)
+      last.accumulator =
+          finish(b, std::exchange(previous, nullptr), slots[Summands]);
   };
 
-  scores = finish(b, scores, slots[ScoreColumns]);
-  loadTerm(tileTerms.offset, Offsets);
-  loadTerm(tileTerms.meanLogit, MeanLogits);
-  Weights weights = pass.getProbabilities(b, work, columns, tileTerms, scores);
-  release(b, {slots[Offsets], slots[MeanLogits]});
+  TileOrigin piece = columns;
+  for (Value &tile : scores) {
+    bool isLast = &tile == &scores.back();
+    tile = finish(b, tile, isLast ? slots[ScoreColumns] : nullptr);
+    QueryTiles next = isLast ? QueryTiles() : readTerms(width);
+    tile = pass.getProbabilities(b, work, piece, factors,
+                                 std::exchange(tileTerms, next), tile);
+    piece.token = b.add(piece.token, width);
+  }
+  Weights weights = {tile::ConcatOp::create(b, scores),
+                     pass.getUnit(b, factors, rows.terms)};
+  release(b, {slots[Factors], slots[ColumnTerms]});
 
-  acquire(b, slots, {ProductColumns, FirstSummands, Deltas});
-  if (plan.hasProducts() && !products) {
-    if (previous)
-      last.accumulator = finishPrevious();
-    products = startProduct(b, rows, ProductRows, slots[ProductColumns]);
-  }
-  Value valueProduct;
-  if (slots[FirstSummands]) {
-    Value codes = first.encode(b, weights.values, weights.scale);
-    valueProduct = startSum(b, first, codes, slots[FirstSummands]);
-  }
+  // The previous codes leave their registers to dO V^T.
+  if (!plan.startsTogether)
+    finishPrevious();
+  startProducts();
+  codes = slots[FirstSummands] ? first.encode(b, weights) : nullptr;
+  Value delta = slots[Deltas]
+                    ? GradientTerms::readDeltas(b, slots[Deltas],
+                                                plan.getAccumulator(kTileSize))
+                    : rows.terms.delta;
+  Value valueProduct =
+      codes ? startSum(b, first, codes, slots[FirstSummands]) : nullptr;
   if (products) {
     products = finish(b, products, slots[ProductColumns]);
-    loadTerm(tileTerms.delta, Deltas);
-    weights =
-        pass.getScoreGrads(b, work, columns, tileTerms, weights, products);
-    weights.values = tile::AnchorOp::create(b, weights.values);
-    release(b, slots[Deltas]);
+    weights.values = pass.getScoreGrads(b, work, columns, factors, delta,
+                                        weights.values, products);
     if (round.rowSums)
       round.rowSums = b.fma(
           b.reduce(vector::CombiningKind::ADD, weights.values, {kMmaRows, 1}),
-          weights.scale, round.rowSums);
-    weights.scale = b.mul(weights.scale, tileTerms.summandScale);
+          b.mul(weights.scale, factors.difference), round.rowSums);
+    weights.scale = b.mul(weights.scale, factors.summand);
   }
-  round.codes =
-      previous ? last.encode(b, weights.values, weights.scale, finishPrevious)
-               : last.encode(b, weights.values, weights.scale);
+  weights.values = tile::AnchorOp::create(b, weights.values);
+  release(b, slots[Deltas]);
+  finishPrevious();
   if (valueProduct)
     first.accumulator = finish(b, valueProduct, slots[FirstSummands]);
+  round.weights = weights;
   return round;
 }
 
 /// Takes the tiles from step `first` up to the next flush.
 Round Backward::runSegment(TileBuilder &b, const Rows &rows, Value first,
                            Round round) {
-  if (pass.needsRowSums())
-    round.rowSums = b.constant(round.sums.front().gain.getType(), 0);
-  Value end = b.min(b.add(first, kTilesPerFlush), rows.work.steps);
-  round = runTile(b, rows, round);
-  round = round.with(
-      b.buildFor(b.add(first, 1), end, b.i32(1), round.flatten(),
-                 [&](Value, ValueRange carried) {
-                   return runTile(b, rows, round.with(carried)).flatten();
-                 }));
-
-  Slots slots;
-  acquire(b, slots, Summands);
-  RunningSum &last = round.sums.back();
-  last.accumulator = finish(b, startSum(b, last, round.codes, slots[Summands]),
-                            slots[Summands]);
-  Value isLast = b.equal(end, rows.work.steps);
-  if (!plan.keepsRows)
-    b.buildIf(isLast, [&] { release(b, rows.operands); });
-  pass.flush(b, rows.work, round.sums, round.rowSums, b.equal(first, 0),
-             isLast);
-  return {round.cursor, round.sums};
+  const GradientWork &work = rows.work;
+  Value end = b.min(b.add(first, kTilesPerFlush), work.steps);
+  round = round.with(b.buildFor(
+      first, end, b.i32(1), round.flatten(), [&](Value, ValueRange carried) {
+        return runTile(b, rows, round.with(carried)).flatten();
+      }));
+  auto flush = [&] {
+    Round next = round;
+    for (auto [role, sum] : llvm::zip_equal(plan.gradients, next.sums))
+      sum = pass.flush(b, work, role, sum, b.less(1, first));
+    return next.flatten();
+  };
+  return round.with(b.buildIf(b.less(end, work.steps), flush,
+                              [&] { return round.flatten(); }));
 }
 
-void Backward::buildGroup(TileBuilder &b, Value group) {
-  Value row = b.mul(group, kMmaRows);
+Round Backward::runRows(TileBuilder &b, const Rows &rows, Round round) {
+  round = runTile(b, rows, round);
+  round = round.with(b.buildFor(
+      b.i32(1), rows.work.steps, b.i32(kTilesPerFlush), round.flatten(),
+      [&](Value first, ValueRange carried) {
+        return runSegment(b, rows, first, round.with(carried)).flatten();
+      }));
+  if (!plan.keepsRows)
+    release(b, rows.operands);
+
+  Value summands = rings.acquire(b, Summands, kNumInputs)[Summands];
+  RunningSum &last = round.sums.back();
+  Weights weights = std::exchange(round.weights, {});
+  Value codes = last.encode(b, weights);
+  last.accumulator = finish(b, startSum(b, last, codes, summands), summands);
+  return round;
+}
+
+void Backward::buildGroup(TileBuilder &b, Value row) {
   pass.forEachWork(b, [&](GradientWork work) {
     work.rows.token = b.add(work.rows.token, row);
-    auto sum = [&] {
-      Rows rows = acquireRows(b, work, row);
-      Round start = {work.getFirst(b)};
-      for (Role role : plan.gradients)
-        start.sums.push_back(
-            RunningSum::getZero(b, getAccumulator(plan.getChannels(role))));
-      b.buildFor(
-          b.i32(0), work.steps, b.i32(kTilesPerFlush), start.flatten(),
-          [&](Value first, ValueRange carried) {
-            return runSegment(b, rows, first, start.with(carried)).flatten();
-          });
-      return Values();
-    };
-    auto clear = [&] {
-      for (Role role : plan.gradients)
-        pass.storeZeros(b, work, role, getAccumulator(plan.getChannels(role)));
-      return Values();
-    };
-    b.buildIf(b.less(0, work.steps), sum, clear);
+    Round start = {work.getFirst(b)};
+    for (Role role : plan.gradients)
+      start.sums.push_back(
+          RunningSum::getZero(b, plan.getAccumulator(plan.getChannels(role))));
+    if (pass.needsRowSums())
+      start.rowSums = b.constant(start.sums.front().gain.getType(), 0);
+    Round end = start.with(b.buildIf(
+        b.less(0, work.steps),
+        [&] { return runRows(b, acquireRows(b, work, row), start).flatten(); },
+        [&] { return start.flatten(); }));
+    for (auto [role, sum] : llvm::zip_equal(plan.gradients, end.sums))
+      pass.finish(b, work, role, sum, b.less(kTilesPerFlush + 1, work.steps),
+                  end.rowSums);
   });
 }
 
-void fp8attn::launchBackward(Host &host, attn::FusedGradOp op,
-                             const Job &quantizer) {
-  GradientTerms terms(host, op, quantizer);
-  for (const BackwardPlan &plan : BackwardPlan::getPasses(op))
-    Backward(host, op, terms, plan).launch();
+void fp8attn::launchBackward(Host &host, attn::FusedGradOp op) {
+  SmallVector<BackwardPlan, 3> plans = BackwardPlan::getPasses(op);
+  Values counters;
+  for (size_t index = 0; index < plans.size(); ++index)
+    counters.push_back(allocateCounter(host, /*clears=*/false));
+  GradientTerms terms(host, op, counters);
+  for (auto [index, plan, counter] : llvm::enumerate(plans, counters))
+    Backward(host, op, terms, plan, counter).launch(index == 0);
 }

@@ -3,14 +3,14 @@
 #ifndef FP8ATTN_LIB_CONVERSION_ATTNTOTILE_BACKWARD_H
 #define FP8ATTN_LIB_CONVERSION_ATTNTOTILE_BACKWARD_H
 
-#include "QuantizeKernel.h"
+#include "Host.h"
 
 #include "fp8attn/Dialect/Attn/IR/Attn.h"
 
 namespace fp8attn {
 
-/// Launches the kernels of `op`. They run `quantizer` themselves.
-void launchBackward(Host &host, attn::FusedGradOp op, const Job &quantizer);
+/// Launches the kernels of `op`.
+void launchBackward(Host &host, attn::FusedGradOp op);
 
 } // namespace fp8attn
 

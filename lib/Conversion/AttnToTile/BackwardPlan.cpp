@@ -3,6 +3,8 @@
 #include "BackwardPlan.h"
 
 #include "GradientOperands.h"
+#include "GradientTerms.h"
+#include "Rebase.h"
 
 #include "fp8attn/Dialect/Attn/IR/Packing.h"
 
@@ -39,12 +41,12 @@ static bool hasPlainScores(attn::FusedGradOp op) {
 SmallVector<BackwardPlan, 3> BackwardPlan::getPasses(attn::FusedGradOp op) {
   SmallVector<BackwardPlan, 3> passes;
   for (Role role : attn::kRoles)
-    if (!getGradient(op, role).use_empty())
+    if (isWanted(op, role))
       passes.emplace_back(op, role);
 
   // One pass for dK and dV computes the scores only once.
   BackwardPlan both(op, {Role::Value, Role::Key});
-  if (!op.getKeyGrad().use_empty() && !op.getValueGrad().use_empty() &&
+  if (isWanted(op, Role::Key) && isWanted(op, Role::Value) &&
       hasPlainScores(op) && countLeastRegisters(both) <= kTileRegisters) {
     passes.pop_back();
     passes.back() = both;
@@ -68,6 +70,7 @@ BackwardPlan::BackwardPlan(attn::FusedGradOp op, ArrayRef<Role> gradients)
   keepsRows =
       take(countRegisters(scoreDepth + hasProducts() * productDepth, 1));
 
+  scoreColumns = startsTogether ? kTileSize : kTileSize / 2;
   MLIRContext *context = op.getContext();
   auto getTokens = [&](int64_t depth, Value tensor) {
     Type element = getElementTypeOrSelf(tensor);
@@ -75,19 +78,23 @@ BackwardPlan::BackwardPlan(attn::FusedGradOp op, ArrayRef<Role> gradients)
                          SlotType::padColumns(depth, element), element);
   };
   auto getPacked = [&](Role role) {
-    Value tensor = role == Role::Value ? op.getOutputGrad()
-                   : role == Role::Key ? op.getColumnwiseQuery()
-                                       : op.getColumnwiseKey();
+    Value tensor =
+        role == Role::Value
+            ? (getGuard(op) ? op.getColumnwiseOutputGrad() : op.getOutputGrad())
+        : role == Role::Key ? op.getColumnwiseQuery()
+                            : op.getColumnwiseKey();
     return SlotType::get(context, getChannels(role), kTileSize,
                          getElementTypeOrSelf(tensor ? tensor : op.getKey()));
   };
-  auto getTerms = [&](Type element) {
-    return SlotType::get(context, 1, kTileSize, element);
+  auto getTerms = [&](int64_t count, Type element) {
+    return SlotType::get(context, count, kTileSize, element);
   };
 
   std::array<SlotType, kNumInputs> slots;
   slots[ScoreRows] = getTokens(scoreDepth, op.getQuery());
   slots[ScoreColumns] = getTokens(scoreDepth, op.getKey());
+  Type i32 = IntegerType::get(context, 32);
+  slots[Factors] = SlotType::get(context, 1, SlotType::padColumns(1, i32), i32);
   if (hasProducts()) {
     slots[ProductRows] = getTokens(productDepth, op.getOutputGrad());
     slots[ProductColumns] = getTokens(productDepth, op.getValue());
@@ -95,15 +102,22 @@ BackwardPlan::BackwardPlan(attn::FusedGradOp op, ArrayRef<Role> gradients)
   if (hasKeyRows()) {
     std::swap(slots[ScoreRows], slots[ScoreColumns]);
     std::swap(slots[ProductRows], slots[ProductColumns]);
-    slots[Offsets] = getTerms(Float32Type::get(context));
-    if (op.getKeyMean() && !op.getScore().empty())
-      slots[MeanLogits] = slots[Offsets];
+    slots[ColumnTerms] =
+        getTerms(GradientTerms::kNumOfColumns, Float32Type::get(context));
     if (hasProducts())
-      slots[Deltas] = getTerms(Float16Type::get(context));
+      slots[Deltas] = getTerms(1, Float16Type::get(context));
+  } else {
+    slots[RowTerms] =
+        getTerms(GradientTerms::kNumOfRows, Float32Type::get(context));
   }
   if (gradients.size() > 1)
     slots[FirstSummands] = getPacked(gradients.front());
   slots[Summands] = getPacked(gradients.back());
+
+  // A fallback loads its scales and terms itself.
+  if (getGuard(op))
+    for (Input input : {RowTerms, Factors, ColumnTerms, Deltas})
+      slots[input] = nullptr;
 
   int64_t rowBytes = 0, columnBytes = 0;
   for (auto [input, slot] : llvm::enumerate(slots))
@@ -119,4 +133,11 @@ BackwardPlan::BackwardPlan(attn::FusedGradOp op, ArrayRef<Role> gradients)
     if (slot)
       rings[input] = tile::RingType::get(
           context, input < ScoreColumns ? rowDepth : columnDepth, slot);
+}
+
+RankedTensorType BackwardPlan::getAccumulator(int64_t columns) const {
+  MLIRContext *context = rings.front().getContext();
+  return RankedTensorType::get({tile::kMmaRows, columns},
+                               Float32Type::get(context),
+                               tile::LayoutAttr::getAccumulator(context));
 }

@@ -17,10 +17,12 @@ struct BackwardPlan {
     /// The operands of Q K^T, and of dO V^T.
     ScoreRows,
     ProductRows,
+    /// `GradientTerms`, of whichever side the queries are.
+    RowTerms,
     ScoreColumns,
-    /// Terms of columns of queries.
-    Offsets,
-    MeanLogits,
+    /// `TileFactors`.
+    Factors,
+    ColumnTerms,
     ProductColumns,
     /// The packed dO, if the pass has dK besides dV.
     FirstSummands,
@@ -44,9 +46,14 @@ struct BackwardPlan {
   int64_t getChannels(attn::Role role) const {
     return role == attn::Role::Value ? productDepth : scoreDepth;
   }
+  /// A warpgroup's f32 product with this many columns.
+  mlir::RankedTensorType getAccumulator(int64_t columns) const;
 
   llvm::SmallVector<attn::Role, 2> gradients;
   int64_t scoreDepth, productDepth;
+  /// The scores come in pieces of this many columns. The first starts while the
+  /// previous tile's weights still take registers.
+  int64_t scoreColumns;
   /// Whether dO V^T starts with the scores, rather than when they have left
   /// their registers.
   bool startsTogether;

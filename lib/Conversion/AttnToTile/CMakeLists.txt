@@ -6,6 +6,7 @@ add_fp8attn_library(FP8AttnAttnToTile
   Band.cpp
   BlackwellForward.cpp
   BlackwellPlan.cpp
+  BlockScaledBackward.cpp
   BlockScales.cpp
   Decode.cpp
   DecodeOperands.cpp
@@ -13,6 +14,7 @@ add_fp8attn_library(FP8AttnAttnToTile
   DenseMask.cpp
   Gradient.cpp
   GradientOperands.cpp
+  GradientRings.cpp
   GradientTerms.cpp
   HopperForward.cpp
   HopperPlan.cpp

@@ -5,6 +5,7 @@
 #include "Attention.h"
 #include "GradientOperands.h"
 #include "KeyMean.h"
+#include "Rebase.h"
 
 #include "fp8attn/Dialect/Attn/IR/Derivative.h"
 
@@ -37,17 +38,41 @@ TileOrigin GradientWork::getColumns(TileBuilder &b, Cursor cursor) const {
           /*channel=*/nullptr, /*isInside=*/true};
 }
 
+Values GradientWork::forEachTile(
+    TileBuilder &b, ValueRange initial,
+    function_ref<Values(const TileOrigin &, ValueRange)> body) const {
+  auto prepend = [](Cursor cursor, Values values) {
+    values.insert(values.begin(), {cursor.head, cursor.tile});
+    return values;
+  };
+  Values results =
+      b.buildFor(b.i32(0), steps, b.i32(1), prepend(getFirst(b), initial),
+                 [&](Value, ValueRange carried) {
+                   Cursor cursor = {carried[0], carried[1]};
+                   Values next =
+                       body(getColumns(b, cursor), carried.drop_front(2));
+                   return prepend(getNext(b, cursor), next);
+                 });
+  return Values(llvm::drop_begin(results, 2));
+}
+
+void GradientWork::forEachTile(
+    TileBuilder &b, function_ref<void(const TileOrigin &)> body) const {
+  forEachTile(b, {}, [&](const TileOrigin &columns, ValueRange) {
+    body(columns);
+    return Values();
+  });
+}
+
 GradientPass::GradientPass(Host &host, attn::FusedGradOp op,
-                           const GradientTerms &terms, ArrayRef<Role> gradients)
-    : host(host), op(op), queryTerms(terms), gradients(gradients),
+                           ArrayRef<Role> gradients, Value counter)
+    : host(host), op(op), exponent(op), gradients(gradients),
       queries(host, op.getQuery(), op.getQueryLengths(), op.getQueryOffsets()),
       keys(host, op.getKey(), op.getKeyLengths(), op.getKeyOffsets()),
       groupSize(host, getGroupSize(host, op)),
       order(host, getRows(), host.getSizes(op.getQuery())[attn::Batch],
             host.getSizes(getGradient(op, gradients.back()))[attn::Heads],
-            kTileSize,
-            getRows().hasPadding() ? allocateCounter(host, /*clears=*/true)
-                                   : nullptr) {
+            kTileSize, counter, /*headByHead=*/counter != nullptr) {
   TileBuilder &b = host.builder();
   columnHeads = hasKeyRows() ? b.convert(getGroupSize(host, op), b.getI32Type())
                              : b.i32(1);
@@ -77,50 +102,97 @@ void GradientPass::forEachWork(
     auto [begin, end] = band.getTiles(b, rows.token, kTileSize, kTileSize);
     Value firstHead = hasKeyRows() ? b.mul(item.head, columnHeads)
                                    : groupSize.divide(b, item.head).first;
-    body({rows, columns, band, firstHead, begin, end,
-          b.mul(b.max(b.sub(end, begin), 0), columnHeads)});
+    Value steps = b.mul(b.max(b.sub(end, begin), 0), columnHeads);
+    buildGuarded(b, host, op, rows.sequence, [&, begin = begin, end = end] {
+      body({rows, columns, band, firstHead, begin, end, steps});
+    });
   });
 }
 
-void GradientPass::loadTerms(TileBuilder &b, ScoreTerms &into,
-                             const TileOrigin &origin, bool isRows,
-                             RankedTensorType scores) const {
+//===----------------------------------------------------------------------===//
+// Factors
+//===----------------------------------------------------------------------===//
+
+Values TileFactors::pack(TileBuilder &b) const {
+  Type i32 = b.getI32Type();
+  Values words;
+  for (Value factor : {logit, unit, difference, summand})
+    if (factor)
+      words.push_back(b.bitcast(factor, i32));
+  auto widen = [&](Value half) {
+    return b.convert(b.bitcast(half, b.getI16Type()), i32);
+  };
+  if (product)
+    words.push_back(b.bitOr(widen(product), b.shiftLeft(widen(delta), 16)));
+  return words;
+}
+
+TileFactors TileFactors::unpack(TileBuilder &b,
+                                function_ref<Value(int64_t)> getWord) const {
+  TileFactors copy = *this;
+  int64_t index = 0;
+  for (Value *factor :
+       {&copy.logit, &copy.unit, &copy.difference, &copy.summand})
+    if (*factor)
+      *factor = b.bitcast(getWord(index++), b.getF32Type());
+  auto narrow = [&](Value word) {
+    return b.bitcast(b.convert(word, b.getI16Type()), b.getF16Type());
+  };
+  if (product) {
+    Value word = getWord(index);
+    copy.product = narrow(word);
+    copy.delta = narrow(b.shiftRight(word, 16));
+  }
+  return copy;
+}
+
+TileFactors GradientPass::loadFactors(TileBuilder &b, const GradientWork &work,
+                                      const TileOrigin &columns,
+                                      const GradientTerms &terms) const {
+  const TileOrigin &query = hasKeyRows() ? columns : work.rows;
+  const TileOrigin &key = hasKeyRows() ? work.rows : columns;
+  auto scalar = RankedTensorType::get({1, 1}, b.getF32Type());
   auto loadScale = [&](GradientRole role) {
     attn::ScaledTensor operand = op.getScaledOperand(role);
     return ScaleBuffer(host, operand.scale, operand.blocks)
-        .load(b, origin, RankedTensorType::get({1, 1}, b.getF32Type()));
+        .load(b, getSide(role) == Role::Query ? query : key, scalar);
   };
-  if (!isRows && gradients.back() != Role::Value)
-    into.summandScale = loadScale(hasKeyRows() ? GradientRole::ColumnwiseQuery
-                                               : GradientRole::ColumnwiseKey);
-  if (isRows == hasKeyRows()) {
-    into.keyScale = loadScale(GradientRole::Key);
-    into.valueScale = loadScale(GradientRole::Value);
-    return;
-  }
 
-  auto load = [&](GradientTerms::Term term) {
-    return queryTerms.load(b, term, origin, scores);
-  };
-  into.queryScale = loadScale(GradientRole::Query);
-  into.largestDelta = load(GradientTerms::LargestDelta);
-  into.unit = load(isRows ? GradientTerms::Unit : GradientTerms::LargestUnit);
-  if (!isRows)
-    return;
-  into.offset = load(GradientTerms::Offset);
-  into.delta = load(GradientTerms::Delta);
-  if (op.getKeyMean() && !op.getScore().empty())
-    into.meanLogit = load(GradientTerms::MeanLogit);
+  TileFactors factors;
+  factors.logit =
+      b.mul(b.mul(loadScale(GradientRole::Query), op.getSoftmaxScale()),
+            loadScale(GradientRole::Key));
+  if (hasKeyRows())
+    factors.unit = terms.loadScalar(b, GradientTerms::LargestUnit, query);
+  if (gradients.back() == Role::Value)
+    return factors;
+
+  // Where delta is small enough to cancel, the products' factor is a power of
+  // two.
+  Value valueScale = loadScale(GradientRole::Value);
+  Value delta = terms.loadScalar(b, GradientTerms::LargestDelta, query);
+  Value unit = b.max(b.mul(b.abs(valueScale), 0x1p15), b.mul(delta, 0.5));
+  Value inverse = b.reciprocal(unit);
+  factors.product = b.convert(b.mul(valueScale, inverse), b.getF16Type());
+  factors.delta = b.convert(b.mul(b.mul(delta, -1), inverse), b.getF16Type());
+  Value difference = b.mul(unit, op.getSoftmaxScale());
+  if (needsRowSums())
+    factors.difference = difference;
+  factors.summand =
+      b.mul(difference, loadScale(hasKeyRows() ? GradientRole::ColumnwiseQuery
+                                               : GradientRole::ColumnwiseKey));
+  return factors;
 }
 
 //===----------------------------------------------------------------------===//
 // Weights
 //===----------------------------------------------------------------------===//
 
-Weights GradientPass::getProbabilities(TileBuilder &b, const GradientWork &work,
-                                       const TileOrigin &columns,
-                                       const ScoreTerms &terms,
-                                       Value scores) const {
+Value GradientPass::getProbabilities(TileBuilder &b, const GradientWork &work,
+                                     const TileOrigin &columns,
+                                     const TileFactors &factors,
+                                     const QueryTiles &terms,
+                                     Value scores) const {
   // The score region and the mask have queries for rows.
   auto orient = [&](Value tile) -> Value {
     return hasKeyRows() ? tile::TransposeOp::create(b, tile) : tile;
@@ -128,8 +200,7 @@ Weights GradientPass::getProbabilities(TileBuilder &b, const GradientWork &work,
   const TileOrigin &query = hasKeyRows() ? columns : work.rows;
   Value firstKey = (hasKeyRows() ? work.rows : columns).token;
 
-  Logits logits = {scores, b.mul(b.mul(terms.queryScale, op.getSoftmaxScale()),
-                                 terms.keyScale)};
+  Logits logits = {scores, factors.logit};
   if (terms.meanLogit)
     logits = {b.fma(scores, logits.factor, terms.meanLogit),
               b.constant(b.getF32Type(), 1)};
@@ -145,13 +216,22 @@ Weights GradientPass::getProbabilities(TileBuilder &b, const GradientWork &work,
   if (!op.getScore().empty())
     logits = apply(op.getScore().front());
 
-  Value p = math::Exp2Op::create(
-      b, b.fma(logits.scores, b.mul(logits.factor, log2e), terms.offset));
-  if (derivative) {
-    Logits slopes = apply(*derivative);
-    p = b.mul(p, b.mul(slopes.scores, slopes.factor));
+  Type f16 = b.getF16Type();
+  Value slope = b.mul(logits.factor, log2e * exponent.binade), p;
+  if (exponent.isDirect) {
+    Values x = b.unify({logits.scores, slope, terms.offset});
+    p = b.bitcast(
+        tile::FmaToCountOp::create(b, getTileType(x[0]).clone(b.getI16Type()),
+                                   x[0], x[1], x[2]),
+        f16);
+  } else {
+    p = math::Exp2Op::create(b, b.fma(logits.scores, slope, terms.offset));
+    if (derivative) {
+      Logits slopes = apply(*derivative);
+      p = b.mul(p, b.mul(slopes.scores, slopes.factor));
+    }
   }
-  p = tile::AnchorOp::create(b, b.convert(p, b.getF16Type()));
+  p = tile::AnchorOp::create(b, b.convert(p, f16));
 
   // Masking the result also removes what NaN and overflow have made of it.
   if (op.getMask()) {
@@ -161,96 +241,101 @@ Weights GradientPass::getProbabilities(TileBuilder &b, const GradientWork &work,
                      getTileType(orient(p)));
     p = orient(b.select(b.equal(keeps, 0), 0, orient(p)));
   }
-  return {work.band.mask(b, p, work.rows.token, columns.token, /*fill=*/0),
-          b.mul(terms.unit, 1 / queryTerms.getTop())};
+  p = work.band.mask(b, p, work.rows.token, columns.token, /*fill=*/0);
+  if (exponent.isDirect) {
+    Values x = b.unify({b.bitcast(p, b.getI16Type()), Exponent::kDirectShift});
+    p = b.bitcast(
+        arith::ShLIOp::create(b, x[0], x[1], arith::IntegerOverflowFlags::nuw),
+        f16);
+  }
+  return p;
 }
 
-Weights GradientPass::getScoreGrads(TileBuilder &b, const GradientWork &work,
-                                    const TileOrigin &columns,
-                                    const ScoreTerms &terms,
-                                    Weights probabilities,
-                                    Value products) const {
+Value GradientPass::getUnit(TileBuilder &b, const TileFactors &factors,
+                            const QueryTiles &rows) const {
+  return b.mul(hasKeyRows() ? factors.unit : rows.unit, 1 / exponent.top);
+}
+
+Value GradientPass::getScoreGrads(TileBuilder &b, const GradientWork &work,
+                                  const TileOrigin &columns,
+                                  const TileFactors &factors, Value delta,
+                                  Value probabilities, Value products) const {
   if (getColumns().hasPadding())
     products =
         work.band.mask(b, products, work.rows.token, columns.token, /*fill=*/0);
-
-  // In this unit a difference is below 4, so that the weights fit in f16. Where
-  // delta is small enough to cancel, the products' factor is a power of two.
-  Value unit = b.max(b.mul(b.abs(terms.valueScale), 0x1p15),
-                     b.mul(terms.largestDelta, 0.5));
-  Value inverse = b.reciprocal(unit), negative = b.mul(inverse, -1);
-  auto toHalf = [&](Value value) { return b.convert(value, b.getF16Type()); };
-  Value delta =
-      hasKeyRows()
-          ? b.mul(terms.delta, toHalf(b.mul(terms.largestDelta, negative)))
-          : toHalf(b.mul(terms.delta, negative));
-  Value differences =
-      b.fma(products, toHalf(b.mul(terms.valueScale, inverse)), delta);
-  return {b.mul(probabilities.values, differences),
-          b.mul(probabilities.scale, b.mul(unit, op.getSoftmaxScale()))};
+  return b.mul(probabilities,
+               b.fma(products, factors.product, b.mul(delta, factors.delta)));
 }
 
 //===----------------------------------------------------------------------===//
 // Results
 //===----------------------------------------------------------------------===//
 
-void GradientPass::store(TileBuilder &b, const GradientWork &work, Role role,
-                         Value tile) const {
-  const TileOrigin &rows = work.rows;
-  tile::StoreOp::create(b, tile, getChannelRuns(host, getGradient(op, role)),
-                        rows.getIndices(b),
-                        b.sub(rows.sequence.extent, rows.token));
+void GradientPass::updateResult(
+    TileBuilder &b, const GradientWork &work, Role role, const RunningSum &sum,
+    Value isWritten, function_ref<Value(Value, int64_t)> round) const {
+  TileOrigin rows = work.rows;
+  Weights whole = sum.getTotal(b);
+  Value result = getGradient(op, role), memref = getChannelRuns(host, result);
+  // Each thread reads back what it has written itself.
+  Value earlier = tile::AnchorOp::create(
+      b, tile::LoadOp::create(
+             b, getTileType(whole.values).clone(getElementTypeOrSelf(result)),
+             memref, rows.getIndices(b),
+             b.select(isWritten, b.sub(rows.sequence.length, rows.token), 0)));
+
+  // There are no registers for a second sum, and only a branch keeps ptxas from
+  // starting on all channels at once.
+  constexpr int64_t kChannels = 32;
+  for (int64_t channel = 0; channel < getTileType(earlier).getDimSize(1);
+       channel += kChannels) {
+    Value part = b.slice(whole.values, channel, kChannels);
+    Value total = b.buildIf(
+        isWritten,
+        [&] {
+          Value before =
+              tile::AnchorOp::create(b, b.slice(earlier, channel, kChannels));
+          return Values{
+              b.fma(part, whole.scale, b.convert(before, b.getF32Type()))};
+        },
+        [&] { return Values{b.mul(part, whole.scale)}; })[0];
+    rows.channel = b.i32(channel);
+    tile::StoreOp::create(b, round(total, channel), memref, rows.getIndices(b),
+                          b.sub(rows.sequence.extent, rows.token));
+  }
 }
 
-void GradientPass::storeZeros(TileBuilder &b, const GradientWork &work,
-                              Role role, RankedTensorType accumulator) const {
-  Value zeros = b.constant(
-      accumulator.clone(getElementTypeOrSelf(getGradient(op, role))), 0);
-  store(b, work, role,
-        b.permute(zeros, 1,
-                  llvm::to_vector_of<int64_t>(attn::kPackedChannelBits)));
+RunningSum GradientPass::flush(TileBuilder &b, const GradientWork &work,
+                               Role role, const RunningSum &sum,
+                               Value isWritten) const {
+  Values remainders;
+  updateResult(b, work, role, sum, isWritten, [&](Value total, int64_t) {
+    Value rounded =
+        b.convert(total, getElementTypeOrSelf(getGradient(op, role)));
+    remainders.push_back(tile::AnchorOp::create(
+        b, b.sub(total, b.convert(rounded, b.getF32Type()))));
+    return rounded;
+  });
+  return RunningSum::restart(b, tile::ConcatOp::create(b, remainders));
 }
 
-void GradientPass::flush(TileBuilder &b, const GradientWork &work,
-                         MutableArrayRef<RunningSum> sums, Value rowSums,
-                         Value isFirst, Value isLast) const {
-  const TileOrigin &rows = work.rows;
-  // Each thread reads back what it has written itself. All loads go first.
-  Value rowsToLoad =
-      b.select(isFirst, 0, b.sub(rows.sequence.length, rows.token));
-  Values totals, earlier;
-  for (auto [role, sum] : llvm::zip_equal(gradients, sums)) {
-    Value result = getGradient(op, role);
-    RankedTensorType type = getTileType(totals.emplace_back(sum.getTotal(b)));
-    earlier.push_back(tile::LoadOp::create(
-        b, type.clone(getElementTypeOrSelf(result)),
-        getChannelRuns(host, result), rows.getIndices(b), rowsToLoad));
-  }
-
-  for (auto [role, sum, total, before] :
-       llvm::zip_equal(gradients, sums, totals, earlier)) {
-    RankedTensorType type = getTileType(total);
-    total = b.add(total, b.convert(before, b.getF32Type()));
-    if (rowSums) {
-      TileOrigin keys = {work.columns, work.firstHead, b.i32(0)};
-      total = b.fma(rowSums,
-                    loadKeyMean(b, keys, type, host.getBuffer(op.getKeyMean())),
-                    total);
-    }
-    if (getRows().hasPadding())
-      total = b.select(rows.getRowsInUse(b, type), total, 0);
-    Value rounded = b.convert(total, getElementTypeOrSelf(before));
-    store(b, work, role, rounded);
-
-    auto keepRemainder = [&] {
-      RunningSum next = RunningSum::restart(
-          b, b.sub(total, b.convert(rounded, b.getF32Type())));
-      return Values{next.accumulator, next.gain};
-    };
-    auto end = [&] {
-      return Values{b.constant(sum.accumulator.getType(), 0), sum.gain};
-    };
-    Values next = b.buildIf(isLast, end, keepRemainder);
-    sum = {tile::AnchorOp::create(b, next[0]), next[1]};
-  }
+void GradientPass::finish(TileBuilder &b, const GradientWork &work, Role role,
+                          const RunningSum &sum, Value isWritten,
+                          Value rowSums) const {
+  Value mean;
+  if (rowSums)
+    mean = loadKeyMean(b, {work.columns, work.firstHead},
+                       getTileType(sum.getTotal(b).values),
+                       host.getBuffer(op.getKeyMean()));
+  updateResult(
+      b, work, role, sum, isWritten, [&](Value total, int64_t channel) {
+        RankedTensorType type = getTileType(total);
+        if (mean)
+          total =
+              b.fma(rowSums, b.slice(mean, channel, type.getDimSize(1)), total);
+        total = b.convert(total, getElementTypeOrSelf(getGradient(op, role)));
+        if (getRows().hasPadding())
+          total = b.select(work.rows.getRowsInUse(b, type), total, 0);
+        return Value(tile::AnchorOp::create(b, total));
+      });
 }

@@ -26,6 +26,12 @@ struct GradientWork {
   Cursor getFirst(TileBuilder &b) const { return {firstHead, b.sub(end, 1)}; }
   Cursor getNext(TileBuilder &b, Cursor cursor) const;
   TileOrigin getColumns(TileBuilder &b, Cursor cursor) const;
+  void forEachTile(TileBuilder &b,
+                   llvm::function_ref<void(const TileOrigin &)> body) const;
+  Values
+  forEachTile(TileBuilder &b, mlir::ValueRange initial,
+              llvm::function_ref<Values(const TileOrigin &, mlir::ValueRange)>
+                  body) const;
 
   TileOrigin rows;
   Sequence columns;
@@ -36,20 +42,23 @@ struct GradientWork {
   mlir::Value steps;
 };
 
-/// What a tile of scores needs besides the products. Each member belongs to the
-/// rows or to the columns, and a term is a tile along the queries.
-struct ScoreTerms {
-  mlir::Value queryScale, keyScale, valueScale;
-  /// The scale of the packed Q or K that multiplies the scores' gradients.
-  mlir::Value summandScale;
-  /// See `GradientTerms`. With rows of keys these are the scaled terms, and the
-  /// largest unit.
-  mlir::Value offset, meanLogit, delta, unit, largestDelta;
-};
+/// The scalars of one tile of scores. Those that a pass does not need are null.
+struct TileFactors {
+  /// As the words of a message, and back.
+  static constexpr int64_t kMostWords = 4;
+  Values pack(TileBuilder &b) const;
+  TileFactors unpack(TileBuilder &b,
+                     llvm::function_ref<mlir::Value(int64_t)> getWord) const;
 
-/// An f16 tile that stands for `values * scale`.
-struct Weights {
-  mlir::Value values, scale;
+  /// What turns a score into a logit.
+  mlir::Value logit;
+  /// The largest unit of dO, with rows of keys.
+  mlir::Value unit;
+  /// Two f16 values, with which `dO V^T * product + Delta * delta` is below 4.
+  mlir::Value product, delta;
+  /// What turns that into the gradient of a score, and the same times the scale
+  /// of the packed Q or K. Neither has the unit of dO.
+  mlir::Value difference, summand;
 };
 
 /// Addressing, scales, masks and results of one pass. A schedule calls these
@@ -59,48 +68,53 @@ class GradientPass {
 
 public:
   /// `gradients` is {Query}, {Key}, {Value} or {Value, Key}. A block takes 128
-  /// rows at a time.
-  GradientPass(Host &host, attn::FusedGradOp op, const GradientTerms &terms,
-               llvm::ArrayRef<attn::Role> gradients);
+  /// rows at a time, from `counter` if there is one.
+  GradientPass(Host &host, attn::FusedGradOp op,
+               llvm::ArrayRef<attn::Role> gradients, Value counter);
 
   Value getNumBlocks() const { return order.getNumBlocks(); }
   void forEachWork(TileBuilder &b,
                    llvm::function_ref<void(const GradientWork &)> body) const;
 
-  /// Fills in what depends on the rows, or on the columns. The terms of columns
-  /// of queries are left to the schedule.
-  void loadTerms(TileBuilder &b, ScoreTerms &into, const TileOrigin &origin,
-                 bool isRows, mlir::RankedTensorType scores) const;
+  TileFactors loadFactors(TileBuilder &b, const GradientWork &work,
+                          const TileOrigin &columns,
+                          const GradientTerms &terms) const;
 
-  /// The weights of dV. If the pass has no dV, they take in the derivative of
-  /// the score region.
-  Weights getProbabilities(TileBuilder &b, const GradientWork &work,
-                           const TileOrigin &columns, const ScoreTerms &terms,
-                           Value scores) const;
-  /// The weights of dQ or dK, but for `summandScale`. `products` is dO V^T.
-  Weights getScoreGrads(TileBuilder &b, const GradientWork &work,
-                        const TileOrigin &columns, const ScoreTerms &terms,
-                        Weights probabilities, Value products) const;
+  /// The weights of dV for any number of `columns`. If the pass has no dV, they
+  /// take in the derivative of the score region.
+  Value getProbabilities(TileBuilder &b, const GradientWork &work,
+                         const TileOrigin &columns, const TileFactors &factors,
+                         const QueryTiles &terms, Value scores) const;
+  /// The scale of those weights.
+  Value getUnit(TileBuilder &b, const TileFactors &factors,
+                const QueryTiles &rows) const;
+  /// The weights of dQ or dK, but for a factor. `products` is dO V^T.
+  Value getScoreGrads(TileBuilder &b, const GradientWork &work,
+                      const TileOrigin &columns, const TileFactors &factors,
+                      Value delta, Value probabilities, Value products) const;
 
-  /// Whether `flush` needs the row sums of the scores' gradients.
+  /// Whether `finish` needs the row sums of the scores' gradients.
   bool needsRowSums() const { return !hasKeyRows() && op.getKeyMean(); }
-  /// Adds the sums to the results, which the first flush overwrites.
-  void flush(TileBuilder &b, const GradientWork &work,
-             llvm::MutableArrayRef<RunningSum> sums, Value rowSums,
-             Value isFirst, Value isLast) const;
-  void storeZeros(TileBuilder &b, const GradientWork &work, attn::Role role,
-                  mlir::RankedTensorType accumulator) const;
+  /// Writes `sum` to the result, or adds it if that `isWritten` already. Gives
+  /// the sum to go on with.
+  RunningSum flush(TileBuilder &b, const GradientWork &work, attn::Role role,
+                   const RunningSum &sum, Value isWritten) const;
+  /// The last flush.
+  void finish(TileBuilder &b, const GradientWork &work, attn::Role role,
+              const RunningSum &sum, Value isWritten, Value rowSums) const;
 
 private:
   bool hasKeyRows() const { return gradients.back() != attn::Role::Query; }
   const Sequences &getRows() const { return hasKeyRows() ? keys : queries; }
   const Sequences &getColumns() const { return hasKeyRows() ? queries : keys; }
-  void store(TileBuilder &b, const GradientWork &work, attn::Role role,
-             Value tile) const;
+  /// `round` turns the total of the channels from one on into their result.
+  void updateResult(TileBuilder &b, const GradientWork &work, attn::Role role,
+                    const RunningSum &sum, Value isWritten,
+                    llvm::function_ref<Value(Value, int64_t)> round) const;
 
   Host &host;
   mutable attn::FusedGradOp op;
-  const GradientTerms &queryTerms;
+  Exponent exponent;
   llvm::ArrayRef<attn::Role> gradients;
   Sequences queries, keys;
   Divisor groupSize;

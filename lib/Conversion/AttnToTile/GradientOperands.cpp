@@ -14,25 +14,50 @@ using attn::Role;
 using attn::ScaledTensor;
 using attn::TensorValue;
 
-void fp8attn::prepareOperands(OpBuilder &builder, attn::FusedGradOp op) {
+bool fp8attn::isWanted(attn::FusedGradOp op, Role role) {
+  Operation *fast = getFastOp(op);
+  return !getGradient(fast ? cast<attn::FusedGradOp>(fast) : op, role)
+              .use_empty();
+}
+
+/// Whether each operand has MX blocks along the axis that its product sums.
+static bool isMXFP8(attn::FusedGradOp op) {
+  return llvm::all_of(attn::kGradientRoles, [&](GradientRole role) {
+    bool isColumnwise = role != getRowwise(role);
+    return op.getScaledOperand(role).blocks ==
+           attn::getMXBlocks(op.getContext(),
+                             isColumnwise ? Role::Value : Role::Query);
+  });
+}
+
+void fp8attn::prepareOperands(attn::FusedGradOp op) {
   using enum GradientRole;
-  ImplicitLocOpBuilder b(op.getLoc(), builder);
-  b.setInsertionPoint(op);
+  if (isMXFP8(op) && !op.getKeyMean()) {
+    auto fallback = cast<attn::FusedGradOp>(addFallback(op));
+    for (GradientRole role : attn::kGradientRoles)
+      fallback.setScaledOperand(
+          role, guardOperand(fallback, op.getScaledOperand(role),
+                             op.getBounds(getSide(role)),
+                             /*packs=*/role != getRowwise(role)));
+  }
+
+  ImplicitLocOpBuilder b(op.getLoc(), op);
   for (GradientRole role :
        {Query, Key, Value, ColumnwiseQuery, ColumnwiseKey}) {
     ScaledTensor operand = op.getScaledOperand(role);
     if (operand.data &&
         attn::isMX(operand.blocks, getElementTypeOrSelf(operand.scale)))
       op.setScaledOperand(role, rebase(b, operand, op.getBounds(getSide(role)),
-                                       attn::kPackedKeys, /*flags=*/nullptr));
+                                       attn::kPackedKeys, getRaisedFlags(op),
+                                       kGradientTolerance));
   }
 
-  for (auto [role, gradient] : {std::pair{ColumnwiseQuery, op.getKeyGrad()},
-                                {ColumnwiseKey, op.getQueryGrad()}}) {
+  for (auto [role, gradient] :
+       {std::pair{ColumnwiseQuery, Role::Key}, {ColumnwiseKey, Role::Query}}) {
     ScaledTensor operand = op.getScaledOperand(role);
     if (!operand.data)
       operand = op.getScaledOperand(getRowwise(role));
-    if (gradient.use_empty() ||
+    if (!isWanted(op, gradient) ||
         operand.data.getType().getRank() != attn::kNumAxes)
       continue;
     operand.data =
@@ -43,6 +68,8 @@ void fp8attn::prepareOperands(OpBuilder &builder, attn::FusedGradOp op) {
 
 Job fp8attn::getGradientQuantizer(attn::FusedGradOp op) {
   Job job;
+  if (getGuard(op))
+    return job;
   for (GradientRole role :
        {GradientRole::OutputGrad, GradientRole::ColumnwiseOutputGrad}) {
     auto [data, scale, blocks] = op.getScaledOperand(role);

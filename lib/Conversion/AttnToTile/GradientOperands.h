@@ -10,8 +10,16 @@
 namespace fp8attn {
 
 /// Gives Q, K and V one scale for each tile of tokens, and the op the packed Q
-/// and K that its results need.
-void prepareOperands(mlir::OpBuilder &builder, attn::FusedGradOp op);
+/// and K that its results need. If all operands are MXFP8, the op also gets a
+/// fallback on the original ones; see Rebase.h.
+void prepareOperands(attn::FusedGradOp op);
+
+/// How far rebasing may move an element, as a share of the largest in its MX
+/// block. Rounding to E4M3 has moved that one by up to 2^-4.
+constexpr double kGradientTolerance = 0x1p-7;
+
+/// Whether anything reads the gradient of Q, K or V.
+bool isWanted(attn::FusedGradOp op, attn::Role role);
 
 /// The ops that quantize the output's gradient, if `GradientTerms` can run
 /// them itself. Otherwise none.

@@ -3,8 +3,10 @@
 #include "GradientTerms.h"
 
 #include "Attention.h"
+#include "GradientOperands.h"
 #include "KeyMean.h"
 #include "MaxLogit.h"
+#include "Rebase.h"
 #include "Softmax.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -25,6 +27,26 @@ constexpr int64_t kTileRows = attn::kPackedKeys;
 constexpr double kLeastNorm = 64;
 /// Keeps the unit of a token of zeros, and its products, in f32's range.
 constexpr double kLeastUnit = 0x1p-80;
+
+/// The bits of an f16 are nearly linear in the logarithm of its value: within
+/// 3% of the line that is right on average. The top is where the two cross, so
+/// a probability of 1 is exact. A score region needs room for its derivative.
+Exponent::Exponent(attn::FusedGradOp op)
+    : isDirect(op.getScore().empty() && !getGuard(op)),
+      binade(isDirect ? tile::FmaToCountOp::kUnit * (1024 >> kDirectShift) : 1),
+      top(op.getScore().empty() ? 0x1.2cp13 : 0x1p8) {}
+
+Value Exponent::getOffset(TileBuilder &b, Value lse) const {
+  constexpr double kDirectBias = 15 - 0.0575;
+  double ofOne = std::log2(top) + (isDirect ? kDirectBias : 0);
+  return b.select(b.equal(lse, -INFINITY), -INFINITY,
+                  b.fma(lse, -log2e * binade, ofOne * binade));
+}
+
+Value GradientTerms::getExactDeltas(Host &host, Attribute flags,
+                                    ValueRange sizes) {
+  return host.getScratch(host.builder().getArrayAttr(flags), sizes);
+}
 
 static SmallVector<int64_t> getQueryBits() {
   return llvm::to_vector_of<int64_t>(attn::kPackedChannelBits);
@@ -50,25 +72,77 @@ static Values getIndices(TileBuilder &b, int64_t term, const TileOrigin &origin,
   return indices;
 }
 
-Value GradientTerms::load(TileBuilder &b, Term term, const TileOrigin &queries,
-                          RankedTensorType tile) const {
-  return b.gather(terms, getIndices(b, term, queries, tile));
+Value GradientTerms::loadScalar(TileBuilder &b, Term term,
+                                const TileOrigin &queries) const {
+  return b.gather(terms, getIndices(b, term, queries, /*tile=*/nullptr));
 }
 
-Value GradientTerms::load(TileBuilder &b, Value slot, RankedTensorType tile) {
+/// A row of `slot`, for the columns of `tile`.
+static Value readTerm(TileBuilder &b, Value slot, int64_t term, Value first,
+                      RankedTensorType tile) {
   RankedTensorType row =
       tile::getReducedType(tile, {1, tile.getDimSize(1)})
           .clone(cast<tile::SlotType>(slot.getType()).getElementType());
   Value stored = tile::LoadOp::create(b, getStoredType(row, 1), slot,
-                                      ValueRange{b.i32(0), b.i32(0)}, nullptr);
+                                      ValueRange{b.i32(term), first}, nullptr);
   return b.permute(stored, 1, invertPermutationVector(getQueryBits()));
+}
+
+QueryTiles GradientTerms::readRows(TileBuilder &b, Value slot, Value first,
+                                   RankedTensorType scores) const {
+  RankedTensorType transposed =
+      getTileType(tile::TransposeOp::create(b, b.iota(scores, 0)));
+  auto read = [&](Term term) -> Value {
+    return tile::TransposeOp::create(
+        b, readTerm(b, slot, term, first, transposed));
+  };
+  return {read(Offset), hasMeanLogits() ? read(MeanLogit) : nullptr, read(Unit),
+          b.convert(read(Delta), b.getF16Type())};
+}
+
+QueryTiles GradientTerms::readColumns(TileBuilder &b, Value slot, int64_t first,
+                                      RankedTensorType scores) const {
+  auto read = [&](Term term) {
+    return readTerm(b, slot, term - kFirstOfColumns, b.i32(first), scores);
+  };
+  return {read(ScaledOffset), hasMeanLogits() ? read(MeanLogit) : nullptr};
+}
+
+Value GradientTerms::readDeltas(TileBuilder &b, Value slot,
+                                RankedTensorType scores) {
+  return readTerm(b, slot, 0, b.i32(0), scores);
 }
 
 static Value findLargest(TileBuilder &b, Value magnitudes) {
   return b.max(buildLargest(b, magnitudes, {1, 1}), 0x1p-100);
 }
 
+Value GradientTerms::dequantize(TileBuilder &b, TileProgram &program,
+                                GradientRole role) const {
+  auto [data, scale, blocks] = op.getScaledOperand(role);
+  return b.mul(
+      b.convert(program.getData(data), b.getF32Type()),
+      program.getScalesInUse(scale, blocks, op.getBounds(attn::Role::Query)));
+}
+
+/// Rounds dO. If there is a fallback, it takes over where one of these `blocks`
+/// is so small that it loses bits.
+Value GradientTerms::narrow(TileBuilder &b, const TileOrigin &origin,
+                            Value wide, tile::Coordinate blocks) const {
+  auto fp8 = cast<FloatType>(getElementTypeOrSelf(op.getOutputGrad()));
+  if (Attribute flags = getRaisedFlags(op)) {
+    double step =
+        APFloat::getSmallest(fp8.getFloatSemantics()).convertToDouble();
+    Value maxima = b.reduce(CombiningKind::MAXNUMF, b.abs(wide), blocks);
+    raiseFlag(b, host, flags, origin.sequence,
+              b.bitAnd(b.less(0, maxima),
+                       b.less(maxima, step / 4 / kGradientTolerance)));
+  }
+  return b.convert(wide, fp8);
+}
+
 GradientTerms::Bounded GradientTerms::boundOutputGrad(TileBuilder &b,
+                                                      const TileOrigin &origin,
                                                       TileProgram &program,
                                                       Value lseGrad) const {
   attn::ScaledTensor operand = op.getScaledOperand(GradientRole::OutputGrad);
@@ -98,8 +172,8 @@ GradientTerms::Bounded GradientTerms::boundOutputGrad(TileBuilder &b,
   }
   norm = b.max(norm, b.min(b.mul(least, b.reciprocal(scale)), 0x1p100));
   Value shift = b.mul(roundDownToPowerOfTwo(b, norm), 1 / kLeastNorm);
-  return {b.convert(b.mul(widen(), b.reciprocal(shift)),
-                    getElementTypeOrSelf(data)),
+  return {narrow(b, origin, b.mul(widen(), b.reciprocal(shift)),
+                 countPieces(operand.blocks, getTileType(data))),
           b.mul(shift, scale)};
 }
 
@@ -113,7 +187,6 @@ void GradientTerms::storeTerms(TileBuilder &b, const TileOrigin &origin,
               getIndices(b, term, origin, getTileType(unit)));
   };
 
-  Value shift = b.mul(lse, -1);
   if (op.getKeyMean()) {
     RankedTensorType type =
         getTokenTile(b, op.getQuery().getType().getDimSize(attn::Channels),
@@ -129,24 +202,25 @@ void GradientTerms::storeTerms(TileBuilder &b, const TileOrigin &origin,
               b.mul(program.getScales(op.getQueryScale(), op.getQueryBlocks()),
                     op.getSoftmaxScale()));
     if (op.getScore().empty())
-      shift = b.add(shift, logit);
+      lse = b.sub(lse, logit);
     else
       store(logit, MeanLogit, terms);
   }
-  Value offset = b.select(b.equal(lse, -INFINITY), -INFINITY,
-                          b.fma(shift, log2e, std::log2(getTop())));
+  Exponent exponent(op);
+  Value offset = exponent.getOffset(b, lse);
   store(offset, Offset, terms);
   store(unit, Unit, terms);
-  store(delta, Delta, terms);
 
   Value largestUnit = findLargest(b, unit);
   Value largestDelta = findLargest(b, b.abs(delta));
   store(largestUnit, LargestUnit, terms);
   store(largestDelta, LargestDelta, terms);
   Value share = b.mul(unit, b.reciprocal(largestUnit));
-  store(b.add(offset, math::Log2Op::create(b, share)), ScaledOffset, terms);
-  store(b.convert(b.mul(delta, b.reciprocal(largestDelta)), b.getF16Type()), 0,
-        scaledDeltas);
+  store(b.fma(math::Log2Op::create(b, share), exponent.binade, offset),
+        ScaledOffset, terms);
+  delta = b.mul(delta, b.reciprocal(largestDelta));
+  store(delta, Delta, terms);
+  store(b.convert(delta, b.getF16Type()), 0, halfDeltas);
 }
 
 void GradientTerms::build(TileBuilder &b, const TileOrigin &origin) const {
@@ -169,46 +243,53 @@ void GradientTerms::build(TileBuilder &b, const TileOrigin &origin) const {
     program.run(step);
   b.setLoc(op.getLoc());
   Value lseGrad = op.getLseGrad() ? loadRows(op.getLseGrad(), 0) : nullptr;
-  auto [data, unit] = boundOutputGrad(b, program, lseGrad);
+  auto [data, unit] = boundOutputGrad(b, origin, program, lseGrad);
   tile::StoreOp::create(b, data, outputGrad, origin.getIndices(b),
                         b.sub(sequence.extent, origin.token));
 
   Type f32 = b.getF32Type();
   if (packedOutputGrad) {
     Value columnwise = data;
-    if (auto [other, scale, blocks] =
-            op.getScaledOperand(GradientRole::ColumnwiseOutputGrad);
-        other) {
-      Value wide = b.mul(b.convert(program.getData(other), f32),
-                         program.getScalesInUse(
-                             scale, blocks, op.getBounds(attn::Role::Query)));
-      columnwise = b.convert(b.mul(wide, b.reciprocal(unit)),
-                             getElementTypeOrSelf(data));
-    }
+    if (op.getColumnwiseOutputGrad())
+      columnwise = narrow(
+          b, origin,
+          b.mul(dequantize(b, program, GradientRole::ColumnwiseOutputGrad),
+                b.reciprocal(unit)),
+          {1, type.getDimSize(1)});
     storePacked(b, origin, columnwise, packedOutputGrad);
   }
 
   output = tile::AnchorOp::create(b, output);
-  Value delta = b.reduce(CombiningKind::ADD,
-                         b.mul(b.convert(data, f32), b.convert(output, f32)),
-                         {kTileRows, 1});
+  auto dot = [&](Value wide) {
+    return b.reduce(CombiningKind::ADD, b.mul(wide, b.convert(output, f32)),
+                    {kTileRows, 1});
+  };
+  Value delta = dot(b.convert(data, f32));
   if (lseGrad)
     delta = b.sub(delta, b.mul(lseGrad, b.reciprocal(unit)));
   Value lse = loadRows(op.getLse(), -INFINITY);
   storeTerms(b, origin, lse, unit, delta);
 
+  delta = b.mul(delta, unit);
+  Value isInside = b.less(tokens, sequence.extent);
+  if (Attribute flags = getRaisedFlags(op)) {
+    delta = dot(dequantize(b, program, GradientRole::OutputGrad));
+    if (lseGrad)
+      delta = b.sub(delta, lseGrad);
+    b.scatter(delta, isInside, getExactDeltas(host, flags), rows);
+  }
   if (!sinkShares)
     return;
   Value sink = b.gather(host.getBuffer(op.getSinks()), origin.head);
-  Value share = b.mul(math::ExpOp::create(b, b.sub(sink, lse)),
-                      b.mul(b.mul(delta, unit), -1));
-  b.scatter(b.select(b.equal(lse, -INFINITY), 0, share),
-            b.less(tokens, sequence.extent), sinkShares, rows);
+  Value share =
+      b.mul(math::ExpOp::create(b, b.sub(sink, lse)), b.mul(delta, -1));
+  b.scatter(b.select(b.equal(lse, -INFINITY), 0, share), isInside, sinkShares,
+            rows);
 }
 
 GradientTerms::GradientTerms(Host &host, attn::FusedGradOp op,
-                             const Job &quantizer)
-    : host(host), op(op), quantizer(quantizer),
+                             ValueRange counters)
+    : host(host), op(op), quantizer(getGradientQuantizer(op)),
       queries(host, op.getQuery(), op.getQueryLengths(), op.getQueryOffsets()),
       groupSize(host, getGroupSize(host, op)) {
   TileBuilder &b = host.builder();
@@ -234,23 +315,34 @@ GradientTerms::GradientTerms(Host &host, attn::FusedGradOp op,
   if (host.getBuffer(op.getValueGrad()))
     packedOutputGrad = allocate(tiles, {}, type.getElementType());
   terms = allocate(tiles, {kNumTerms, kTileRows}, b.getF32Type());
-  scaledDeltas = allocate(tiles, {1, kTileRows}, b.getF16Type());
+  halfDeltas = allocate(tiles, {1, kTileRows}, b.getF16Type());
+  if (Attribute flags = getRaisedFlags(op))
+    getExactDeltas(host, flags, ValueRange(sizes).drop_back());
   if (host.getBuffer(op.getSinksGrad()))
     sinkShares = allocate(ValueRange(sizes).drop_back(), {}, b.getF32Type());
 
   // Heads vary fastest: the usual layouts keep them close in memory.
   Value tileCount = queries.countTiles(host, kTileRows);
   Divisor heads(host, sizes[attn::Heads]), perBatch(host, tileCount);
-  gpu::GPUFuncOp kernel = host.launch(
-      "gradient_terms", op.getLoc(),
-      b.mul(b.mul(sizes[attn::Batch], tileCount), sizes[attn::Heads]),
-      (isWide ? 2 : 1) * tile::kGroupSize, [&](TileBuilder &b) {
-        auto [rest, head] = heads.divide(b, b.getBlockId());
-        auto [batch, tile] = perBatch.divide(b, rest);
-        TileOrigin origin = queries.locate(b, batch, head, tile, kTileRows);
-        b.buildIf(b.less(origin.token, origin.sequence.extent),
-                  [&] { build(b, origin); });
-      });
+  Value count = b.mul(b.mul(sizes[attn::Batch], tileCount), sizes[attn::Heads]);
+  Value end = b.convert(count, b.getI32Type());
+  auto buildKernel = [&](TileBuilder &b) {
+    Value block = b.getBlockId();
+    b.buildIf(b.equal(block, 0), [&] {
+      for (Value counter : counters)
+        memref::StoreOp::create(b, b.i32(0), counter);
+    });
+    b.buildIf(b.less(block, end), [&] {
+      auto [rest, head] = heads.divide(b, block);
+      auto [batch, tile] = perBatch.divide(b, rest);
+      TileOrigin origin = queries.locate(b, batch, head, tile, kTileRows);
+      b.buildIf(b.less(origin.token, origin.sequence.extent),
+                [&] { build(b, origin); });
+    });
+  };
+  gpu::GPUFuncOp kernel =
+      host.launch("gradient_terms", op.getLoc(), b.max(count, 1),
+                  (isWide ? 2 : 1) * tile::kGroupSize, buildKernel);
   // Two tiles in 16 bits leave a thread half of 128 registers to work with.
   bool isLight = widest <= 128 && !op.getColumnwiseOutputGrad() &&
                  !op.getOutput().getType().getElementType().isF32();

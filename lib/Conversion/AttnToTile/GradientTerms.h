@@ -15,6 +15,30 @@
 
 namespace fp8attn {
 
+/// How a probability becomes f16.
+struct Exponent {
+  explicit Exponent(attn::FusedGradOp op);
+
+  /// The offset of a query whose logits are `lse` above their probabilities.
+  mlir::Value getOffset(TileBuilder &b, mlir::Value lse) const;
+
+  /// Whether its bits are written without an exponential, as
+  /// `tile.fma_to_count` and a shift give them.
+  bool isDirect;
+  static constexpr int64_t kDirectShift = 4;
+  /// What a factor of two adds to the exponent.
+  double binade;
+  /// What a probability of 1 becomes.
+  double top;
+};
+
+/// Terms of the queries of a tile of scores, as its rows or as its columns.
+struct QueryTiles {
+  mlir::Value offset, meanLogit;
+  /// Only rows have these.
+  mlir::Value unit, delta;
+};
+
 class GradientTerms {
   using Value = mlir::Value;
 
@@ -22,16 +46,16 @@ public:
   /// The rows of `terms`. Each has a tile's queries, in packed channel order,
   /// which lets a thread read its columns of a product in long runs.
   enum Term : int64_t {
-    /// What turns a logit, in binades, into the logarithm of `getTop() * p`.
+    /// See `Exponent`.
     Offset,
     /// The scale of the token in `outputGrad`.
     Unit,
-    /// `dot(dO, output) - lse_grad` in that unit, from dO as it is rounded.
-    /// Otherwise a mean of V would not cancel.
+    /// `dot(dO, output) - lse_grad` in that unit, as a share of `LargestDelta`.
+    /// It comes from dO as it is rounded, or a mean of V would not cancel.
     Delta,
     /// What K's mean adds to the logits, if a score region must see that.
     MeanLogit,
-    /// `Offset`, with the token's unit as a share of the tile's largest.
+    /// `Offset`, with the token's unit as a share of `LargestUnit`.
     ScaledOffset,
     /// These have one entry for the tile.
     LargestUnit,
@@ -39,39 +63,54 @@ public:
     kNumTerms
   };
 
-  /// Launches the kernel, which also runs `quantizer`, and finishes the
-  /// gradient of the sinks.
-  GradientTerms(Host &host, attn::FusedGradOp op, const Job &quantizer);
+  /// Rows of queries read the first terms, and columns the last.
+  static constexpr int64_t kNumOfRows = MeanLogit + 1;
+  static constexpr int64_t kFirstOfColumns = MeanLogit, kNumOfColumns = 2;
 
-  /// What a probability of 1 is in f16. A score region needs room for its
-  /// derivative.
-  double getTop() const { return op.getScore().empty() ? 0x1p14 : 0x1p8; }
+  /// Launches the kernel, which also quantizes dO if it can and clears
+  /// `counters`, and finishes the gradient of the sinks.
+  GradientTerms(Host &host, attn::FusedGradOp op, mlir::ValueRange counters);
 
-  /// A term for the rows of `tile`, which has 64 or 128 of them.
-  Value load(TileBuilder &b, Term term, const TileOrigin &queries,
-             mlir::RankedTensorType tile) const;
-  /// A term for the columns of `tile`, from a copy of its row in `slot`.
-  static Value load(TileBuilder &b, Value slot, mlir::RankedTensorType tile);
+  /// [B, H, queries]: `dot(dO, output) - lse_grad` from the MX values of dO.
+  /// The op that raises `flags` writes it for its fallback.
+  static Value getExactDeltas(Host &host, mlir::Attribute flags,
+                              mlir::ValueRange sizes = {});
+
+  Value loadScalar(TileBuilder &b, Term term, const TileOrigin &queries) const;
+  /// From copies in a slot, for the queries from `first` of a tile of `scores`.
+  QueryTiles readRows(TileBuilder &b, Value slot, Value first,
+                      mlir::RankedTensorType scores) const;
+  QueryTiles readColumns(TileBuilder &b, Value slot, int64_t first,
+                         mlir::RankedTensorType scores) const;
+  static Value readDeltas(TileBuilder &b, Value slot,
+                          mlir::RankedTensorType scores);
 
   /// Memrefs: dO, and dO as `attn.pack` arranges it.
   Value outputGrad, packedOutputGrad;
-  /// [B, H, tiles, kNumTerms, 128] in f32, and [B, H, tiles, 1, 128] in f16:
-  /// `Delta` as a share of `LargestDelta`.
-  Value terms, scaledDeltas;
+  /// [B, H, tiles, kNumTerms, 128] in f32, and `Delta` again as
+  /// [B, H, tiles, 1, 128] in f16.
+  Value terms, halfDeltas;
 
 private:
   struct Bounded {
     Value data, unit;
   };
-  Bounded boundOutputGrad(TileBuilder &b, TileProgram &program,
-                          Value lseGrad) const;
+  bool hasMeanLogits() const {
+    return op.getKeyMean() && !op.getScore().empty();
+  }
+  Value dequantize(TileBuilder &b, TileProgram &program,
+                   attn::GradientRole role) const;
+  Value narrow(TileBuilder &b, const TileOrigin &origin, Value wide,
+               tile::Coordinate blocks) const;
+  Bounded boundOutputGrad(TileBuilder &b, const TileOrigin &origin,
+                          TileProgram &program, Value lseGrad) const;
   void build(TileBuilder &b, const TileOrigin &origin) const;
   void storeTerms(TileBuilder &b, const TileOrigin &origin, Value lse,
                   Value unit, Value delta) const;
 
   Host &host;
   mutable attn::FusedGradOp op;
-  const Job &quantizer;
+  Job quantizer;
   Sequences queries;
   Divisor groupSize;
   bool isWide;

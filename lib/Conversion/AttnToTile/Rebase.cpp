@@ -7,10 +7,10 @@ using namespace fp8attn;
 
 using attn::Role;
 
-constexpr StringLiteral kRaises = "rebase.raises", kGuard = "rebase.guard";
+constexpr StringLiteral kRaises = "rebase.raises", kGuard = "rebase.guard",
+                        kTolerance = "rebase.tolerance";
 
-/// How far an element may move, as a share of the largest in its MX block.
-constexpr double kTolerance = 0x1p-10;
+constexpr double kForwardTolerance = 0x1p-10;
 
 Attribute fp8attn::getRaisedFlags(Operation *op) {
   return op ? op->getDiscardableAttr(kRaises) : nullptr;
@@ -20,9 +20,9 @@ Attribute fp8attn::getGuard(Operation *op) {
   return op->getDiscardableAttr(kGuard);
 }
 
-attn::FusedOp fp8attn::getFastOp(Operation *op) {
-  if (isa<attn::FusedOp>(op) && getGuard(op))
-    for (attn::FusedOp other : op->getBlock()->getOps<attn::FusedOp>())
+Operation *fp8attn::getFastOp(Operation *op) {
+  if (isa<attn::AttentionOpInterface>(op) && getGuard(op))
+    for (auto other : op->getBlock()->getOps<attn::AttentionOpInterface>())
       if (getRaisedFlags(other) == getGuard(op))
         return other;
   return nullptr;
@@ -48,15 +48,17 @@ static void setOperand(attn::FusedOp op, Role role, Value data, Value scale) {
 attn::ScaledTensor fp8attn::rebase(ImplicitLocOpBuilder &b,
                                    attn::ScaledTensor mx,
                                    attn::SequenceBounds bounds, int64_t tokens,
-                                   Attribute flags) {
+                                   Attribute flags, double tolerance) {
   auto [lengths, offsets] = bounds;
   RankedTensorType type = mx.data.getType();
   auto blocks = b.getAttr<attn::BlocksAttr>(
       ArrayRef<int64_t>{1, 1, tokens, attn::BlocksAttr::kWhole});
   auto wide = attn::DequantizeOp::create(b, type.clone(b.getF32Type()), mx.data,
                                          mx.scale, mx.blocks, lengths, offsets);
-  if (flags)
+  if (flags) {
     wide->setDiscardableAttr(kRaises, flags);
+    wide->setDiscardableAttr(kTolerance, b.getF64FloatAttr(tolerance));
+  }
   attn::TensorValue scale = attn::ComputeScaleOp::create(
       b,
       type.clone(blocks.getScaleShape(type.getShape(), bounds.getNumRagged()),
@@ -73,7 +75,7 @@ static void rebaseOperand(ImplicitLocOpBuilder &b, attn::FusedOp op, Role role,
   attn::SequenceBounds bounds = op.getBounds(role);
   auto [data, scale, blocks] =
       rebase(b, mx, bounds, role == Role::Query ? 1 : attn::kPackedKeys,
-             getRaisedFlags(op));
+             getRaisedFlags(op), kForwardTolerance);
   if (role == Role::Query) {
     op.setQueryBlocksAttr(blocks);
   } else if (role == Role::Key) {
@@ -85,14 +87,25 @@ static void rebaseOperand(ImplicitLocOpBuilder &b, attn::FusedOp op, Role role,
   setOperand(op, role, data, scale);
 }
 
+Operation *fp8attn::addFallback(Operation *op) {
+  OpBuilder b(op->getNextNode());
+  Operation *fallback = b.clone(*op);
+  Attribute flags = DistinctAttr::create(b.getUnitAttr());
+  op->setDiscardableAttr(kRaises, flags);
+  fallback->setDiscardableAttr(kGuard, flags);
+  return fallback;
+}
+
 /// The fallback quantizes anew, so that the fast op's MX data can stay in
 /// registers.
-static void guardOperand(ImplicitLocOpBuilder &b, attn::FusedOp op, Role role,
-                         attn::ScaledTensor mx) {
-  attn::SequenceBounds bounds = op.getBounds(role);
+attn::ScaledTensor fp8attn::guardOperand(Operation *fallback,
+                                         attn::ScaledTensor mx,
+                                         attn::SequenceBounds bounds,
+                                         bool packs) {
+  ImplicitLocOpBuilder b(fallback->getLoc(), fallback);
   IRMapping copies;
   auto guard = [&](Operation *step) {
-    step->setDiscardableAttr(kGuard, getGuard(op));
+    step->setDiscardableAttr(kGuard, getGuard(fallback));
     return step->getResult(0);
   };
   if (auto quantize = mx.data.getDefiningOp<attn::QuantizeOp>();
@@ -103,9 +116,11 @@ static void guardOperand(ImplicitLocOpBuilder &b, attn::FusedOp op, Role role,
     guard(b.clone(*quantize, copies));
   }
   Value data = copies.lookupOrDefault(Value(mx.data));
-  if (role == Role::Value)
+  if (packs)
     data = guard(attn::PackOp::create(b, data, bounds));
-  setOperand(op, role, data, copies.lookupOrDefault(Value(mx.scale)));
+  return {cast<attn::TensorValue>(data),
+          cast<attn::TensorValue>(copies.lookupOrDefault(Value(mx.scale))),
+          mx.blocks};
 }
 
 LogicalResult fp8attn::rebaseMXOperands(OpBuilder &builder, attn::FusedOp op) {
@@ -129,16 +144,13 @@ LogicalResult fp8attn::rebaseMXOperands(OpBuilder &builder, attn::FusedOp op) {
 
   Value oldValue = op.getValue();
   ImplicitLocOpBuilder b(op.getLoc(), builder);
-  b.setInsertionPointAfter(op);
-  auto fallback = cast<attn::FusedOp>(b.clone(*op));
-  Attribute flags = DistinctAttr::create(b.getUnitAttr());
-  op->setDiscardableAttr(kRaises, flags);
-  fallback->setDiscardableAttr(kGuard, flags);
+  b.setInsertionPoint(op);
+  auto fallback = cast<attn::FusedOp>(addFallback(op));
   for (auto [role, mx] : operands) {
-    b.setInsertionPoint(op);
     rebaseOperand(b, op, role, mx);
-    b.setInsertionPoint(fallback);
-    guardOperand(b, fallback, role, mx);
+    attn::ScaledTensor guarded =
+        guardOperand(fallback, mx, op.getBounds(role), role == Role::Value);
+    setOperand(fallback, role, guarded.data, guarded.scale);
   }
   // The old pack would store the MX data again.
   if (oldValue.use_empty())
@@ -155,12 +167,20 @@ static Value getFlagIndex(TileBuilder &b, const Sequence &sequence) {
   return sequence.number ? b.add(sequence.number, 1) : sequence.batch;
 }
 
-void fp8attn::allocateFlags(Host &host, attn::FusedOp op) {
+void fp8attn::allocateFlags(Host &host, attn::AttentionOpInterface op) {
   Value count =
       op.isRagged()
           ? host.builder().add(host.getSizes(op.getQueryOffsets())[0], 1)
           : host.getSizes(op.getQuery())[attn::Batch];
   host.zero(host.getScratch(getRaisedFlags(op), count));
+}
+
+void fp8attn::raiseFlag(TileBuilder &b, Host &host, Attribute flags,
+                        const Sequence &sequence, Value isLossy) {
+  b.buildIf(tile::AnyOp::create(b, isLossy), [&] {
+    b.scatter(b.constant(b.getF32Type(), 1), isLossy, host.getScratch(flags),
+              getFlagIndex(b, sequence), /*maximum=*/true);
+  });
 }
 
 void fp8attn::buildGuarded(TileBuilder &b, Host &host, Operation *op,
@@ -192,13 +212,11 @@ Value fp8attn::buildRebasedScale(TileBuilder &b, Host &host,
   double step =
       APFloat::getSmallest(cast<FloatType>(op.getFp8Type()).getFloatSemantics())
           .convertToDouble();
+  double tolerance =
+      source->getAttrOfType<FloatAttr>(kTolerance).getValueAsDouble();
   Value isSmall = b.bitAnd(b.less(0, maxima),
-                           b.less(maxima, b.mul(scale, step / 2 / kTolerance)));
-  Value isLossy = b.bitOr(isSmall, b.equal(maxima, INFINITY));
-  b.buildIf(tile::AnyOp::create(b, isLossy), [&] {
-    b.scatter(b.constant(b.getF32Type(), 1), isLossy,
-              host.getScratch(getRaisedFlags(source)),
-              getFlagIndex(b, origin.sequence), /*maximum=*/true);
-  });
+                           b.less(maxima, b.mul(scale, step / 2 / tolerance)));
+  raiseFlag(b, host, getRaisedFlags(source), origin.sequence,
+            b.bitOr(isSmall, b.equal(maxima, INFINITY)));
   return scale;
 }

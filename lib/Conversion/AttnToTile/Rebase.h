@@ -16,10 +16,18 @@
 namespace fp8attn {
 
 /// The values of `mx` with a power-of-two scale for each block of `tokens`.
-/// `flags` names those to raise where that may lose something, or is null.
+/// `flags` is null, or names those to raise where an element may move by more
+/// than `tolerance` times the largest in its MX block.
 attn::ScaledTensor rebase(mlir::ImplicitLocOpBuilder &b, attn::ScaledTensor mx,
                           attn::SequenceBounds bounds, int64_t tokens,
-                          mlir::Attribute flags);
+                          mlir::Attribute flags, double tolerance);
+
+/// Makes `op` a fast one, and gives its fallback: a copy that follows it.
+mlir::Operation *addFallback(mlir::Operation *op);
+/// An operand of `fallback`, by ops that run only when that does.
+attn::ScaledTensor guardOperand(mlir::Operation *fallback,
+                                attn::ScaledTensor mx,
+                                attn::SequenceBounds bounds, bool packs);
 
 /// Makes `op` the fast one, if it has MX operands. V must be packed.
 mlir::LogicalResult rebaseMXOperands(mlir::OpBuilder &builder,
@@ -32,19 +40,22 @@ mlir::Attribute getRaisedFlags(mlir::Operation *op);
 /// ops that only it needs.
 mlir::Attribute getGuard(mlir::Operation *op);
 
-/// The `attn.fused` that `op` is the fallback of, if any.
-attn::FusedOp getFastOp(mlir::Operation *op);
+/// The op that `op` is the fallback of, if any.
+mlir::Operation *getFastOp(mlir::Operation *op);
 
 /// Gives the fast op its flags, all down.
-void allocateFlags(Host &host, attn::FusedOp op);
+void allocateFlags(Host &host, attn::AttentionOpInterface op);
+
+/// Raises the sequence's flag among `flags` if the tile has a true element.
+void raiseFlag(TileBuilder &b, Host &host, mlir::Attribute flags,
+               const Sequence &sequence, mlir::Value isLossy);
 
 /// Builds `body`, for flagged sequences only if `op` has a guard.
 void buildGuarded(TileBuilder &b, Host &host, mlir::Operation *op,
                   const Sequence &sequence, llvm::function_ref<void()> body);
 
 /// What `op` gives for the dequantized MX `data` and `scales`. Flags the
-/// sequence if rebasing to this scale may move an element by more than 2^-10 of
-/// the largest in its MX block.
+/// sequence if rebasing to this scale may exceed the tolerance.
 mlir::Value buildRebasedScale(TileBuilder &b, Host &host,
                               const TileOrigin &origin, attn::ComputeScaleOp op,
                               mlir::Value data, mlir::Value scales);

@@ -18,26 +18,33 @@
 
 namespace fp8attn {
 
+/// An f16 tile that stands for `values * scale`.
+struct Weights {
+  mlir::Value values, scale;
+};
+
 /// Stands for `accumulator / gain`.
 struct RunningSum {
   using Value = mlir::Value;
 
+  static constexpr double kLargestCode = 448;
+  /// Rounds a tile of weights to the left operand of a product.
+  static Value getCodes(TileBuilder &b, Value weights);
+
   static RunningSum getZero(TileBuilder &b, mlir::RankedTensorType type);
 
-  /// The left operand that adds the f16 `weights` times `scale`, which is
-  /// positive. If a product is still writing the accumulator, `await` must wait
-  /// for it and return its value.
-  Value encode(TileBuilder &b, Value weights, Value scale,
-               llvm::function_ref<Value()> await = nullptr);
+  /// The left operand of the product that adds `weights`. It may rescale the
+  /// accumulator, so no product may be writing that.
+  Value encode(TileBuilder &b, Weights weights);
 
   /// The sum in f32, with its channels in their logical order.
-  Value getTotal(TileBuilder &b) const;
-  /// A sum whose total is `remainder`, and whose gain is free to rise again.
-  static RunningSum restart(TileBuilder &b, Value remainder);
+  Weights getTotal(TileBuilder &b) const;
+  /// The sum that `total` is, with a gain that is free to rise again.
+  static RunningSum restart(TileBuilder &b, Value total);
 
   /// Its columns are channels in packed order.
   Value accumulator;
-  /// One for each row.
+  /// One for each row. Infinity stands for 1, until the first weights choose.
   Value gain;
 };
 

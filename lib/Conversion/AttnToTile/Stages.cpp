@@ -116,11 +116,11 @@ Stages::Stages(Block &body, const Target &target) {
   for (Operation &op : body) {
     if (auto fused = dyn_cast<attn::FusedOp>(op);
         fused && !fused.getPageTable())
-      placeAttention(fused, quantizers[fused]);
+      placeKernel(fused, quantizers[fused])
+          .attentions.emplace_back(fused, quantizers[fused]);
     else if (isa<attn::AppendOp, attn::FusedGradOp, attn::FusedOp,
                  attn::MergeOp>(op))
-      place(&op, storeInputs(&op, quantizers.lookup(&op)))
-          .others.push_back(&op);
+      placeKernel(&op, quantizers.lookup(&op)).others.push_back(&op);
     else if (auto swizzle = dyn_cast<attn::SwizzleScalesOp>(op))
       place(swizzle, stageOf.at(swizzle.getScale().getDefiningOp()));
     else if (!isTileOp(&op))
@@ -192,14 +192,14 @@ unsigned Stages::storeInputs(Operation *op, const Job &quantizer) {
   return stage;
 }
 
-void Stages::placeAttention(attn::FusedOp op, const Job &quantizer) {
+Stage &Stages::placeKernel(Operation *op, const Job &quantizer) {
   unsigned stage = storeInputs(op, quantizer);
-  place(op, stage).attentions.emplace_back(op, quantizer);
   if (Attribute flags = getRaisedFlags(op))
     flagsSettled[flags] = stage + 1;
   // The fast op's results are final after its fallback.
-  if (attn::FusedOp fast = getFastOp(op))
+  if (Operation *fast = getFastOp(op))
     stageOf[fast] = stage;
+  return place(op, stage);
 }
 
 bool Stages::needsBuffer(Value result) const {

@@ -39,7 +39,7 @@ private:
   void placeTileOp(mlir::Operation *op);
   /// Returns the first stage in which `op` can run, with its quantizer.
   unsigned storeInputs(mlir::Operation *op, const Job &quantizer);
-  void placeAttention(attn::FusedOp op, const Job &quantizer);
+  Stage &placeKernel(mlir::Operation *op, const Job &quantizer);
 
   llvm::SmallVector<Stage> stages;
   llvm::DenseMap<mlir::Operation *, unsigned> stageOf;

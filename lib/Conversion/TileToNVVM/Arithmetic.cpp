@@ -4,6 +4,7 @@
 #include "Patterns.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 
 #include <numbers>
 
@@ -106,6 +107,28 @@ static LogicalResult lowerLowBytes(arith::TruncIOp op,
         b, b.getI32Type(), pairs[i], pairs[i + 1], b.constant(kEvenBytes),
         NVVM::PermuteMode::DEFAULT));
   rewriter.replaceOp(op, b.regroup(b.join(words), b.getI8Type()));
+  return success();
+}
+
+static bool shiftsPairs(arith::ShLIOp op) {
+  auto type = dyn_cast<VectorType>(op.getType());
+  APInt bits;
+  return type && type.getNumElements() % 2 == 0 &&
+         type.getElementType().isInteger(16) && op.hasNoUnsignedWrap() &&
+         matchPattern(op.getRhs(), m_ConstantInt(&bits));
+}
+
+/// If no bit leaves an element, one shift serves two of them.
+static LogicalResult lowerPairedShift(arith::ShLIOp op,
+                                      PatternRewriter &rewriter) {
+  NVVMBuilder b(op, rewriter);
+  APInt bits;
+  matchPattern(op.getRhs(), m_ConstantInt(&bits));
+  SmallVector<Value> words = b.split(b.regroup(op.getLhs(), b.getI32Type()));
+  for (Value &word : words)
+    word = buildPin(
+        b, b.apply<arith::ShLIOp>(buildPin(b, word), bits.getZExtValue()));
+  rewriter.replaceOp(op, b.regroup(b.join(words), b.getI16Type()));
   return success();
 }
 
@@ -230,6 +253,7 @@ void fp8attn::tile::populateArithmeticPatterns(ConversionTarget &target,
 
   target.addDynamicallyLegalOp<arith::SelectOp>(
       std::not_fn(getPairedCondition));
+  target.addDynamicallyLegalOp<arith::ShLIOp>(std::not_fn(shiftsPairs));
   target.addDynamicallyLegalOp<arith::TruncIOp>(std::not_fn(takesLowBytes));
 
   constexpr StringLiteral kExp2 = "llvm.nvvm.ex2.approx.ftz.f32";
@@ -238,6 +262,7 @@ void fp8attn::tile::populateArithmeticPatterns(ConversionTarget &target,
   patterns.add(lowerNarrow)
       .add(lowerFmaToCount)
       .add(lowerLowBytes)
+      .add(lowerPairedShift)
       .add(lowerPairedSelect)
       .add(lowerPairedExp2)
       .add(lowerExtendFP8);

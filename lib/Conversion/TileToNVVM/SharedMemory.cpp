@@ -120,6 +120,21 @@ static bool feedsTensorCores(Value ring) {
   });
 }
 
+/// Whether two rings are only ever acquired side by side, so that their readers
+/// need one count for both.
+static bool advanceTogether(Value lhs, Value rhs) {
+  auto isBeside = [](Value ring, Value other, int distance) {
+    return llvm::all_of(ring.getUses(), [&](OpOperand &use) {
+      Operation *user = use.getOwner();
+      unsigned index = use.getOperandNumber() + distance;
+      return !isa<AcquireOp, SkipOp>(user) ||
+             (index < user->getNumOperands() &&
+              user->getOperand(index) == other);
+    });
+  };
+  return lhs != rhs && isBeside(lhs, rhs, 1) && isBeside(rhs, lhs, -1);
+}
+
 namespace {
 struct LowerRing : OpConversionPattern<RingOp> {
   using Base::Base;
@@ -252,9 +267,14 @@ struct LowerAcquire : OpConversionPattern<AcquireOp> {
                   ConversionPatternRewriter &rewriter) const override {
     NVVMBuilder b(op, rewriter);
     SmallVector<Value> barriers, phases, slots;
-    for (auto [ring, counter] :
-         llvm::zip_equal(op.getRings(), adaptor.getRings())) {
-      RingPosition next = takeNextSlot(b, ring, counter);
+    Value count;
+    for (auto [index, ring, counter] :
+         llvm::enumerate(op.getRings(), adaptor.getRings())) {
+      RingPosition next =
+          index && advanceTogether(op.getRings()[index - 1], ring)
+              ? locateSlot(b, ring.getDefiningOp<RingOp>(), counter, count)
+              : takeNextSlot(b, ring, counter);
+      count = next.count;
       barriers.push_back(next.fullBarrier);
       phases.push_back(next.phase);
       slots.push_back(b.makeSlot(next.data, next.fullBarrier));

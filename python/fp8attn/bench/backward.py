@@ -79,7 +79,7 @@ class _Contest:
             return lambda: self._differentiate(forward()), ones
 
         recipe = "block" if name == "fp8attn" else "tensor"
-        q, k, v = fp8attn.quantize(*self.tensors, recipe=recipe, for_backward=True, pack=False)
+        q, k, v = fp8attn.quantize(*self.tensors, recipe=recipe, for_backward=True)
         out, lse = fp8attn.attention(q, k, v, causal=causal, return_lse=True)
         if name == "cudnn-fp8":
             return peers.cudnn_backward(self.tensors, out, lse, self.grad_out, causal)
