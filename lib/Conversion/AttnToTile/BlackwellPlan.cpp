@@ -12,9 +12,11 @@ using attn::Role;
 using tile::RingType;
 using tile::SlotType;
 
-/// What the rings of Q, K and V may take. The rest is for the small rings, the
-/// constants and the barriers.
-constexpr int64_t kOperandBytes = 192 * 1024;
+/// For the constants, the barriers, and the ring that hands out work.
+constexpr int64_t kOtherBytes = 5 * SlotType::kAlignment;
+/// The most that the rings of MX scales take.
+constexpr int64_t kBlockScaleBytes = 16 * 1024;
+constexpr int64_t kSharedMemoryBytes = 227 * 1024;
 
 /// Whether a key tile needs nothing from memory but its scores and one scale.
 static bool hasPlainScores(attn::FusedOp op) {
@@ -74,8 +76,12 @@ BlackwellPlan::BlackwellPlan(attn::FusedOp op) {
                        ? getSlot(channels, kPackedKeys, op.getValue())
                        : getSlot(kPackedKeys, channels, op.getValue());
   // Each ring doubles while there is room, in the order of what it hides.
-  int64_t free = kOperandBytes - query.getBytes() -
+  int64_t free = kSharedMemoryBytes - kOtherBytes - query.getBytes() -
                  2 * (key.getBytes() + value.getBytes());
+  for (RingType ring : {tops, scaleRows})
+    free -= ring ? ring.getDepth() * ring.getSlot().getBytes() : 0;
+  if (scalesScores || scalesValues)
+    free -= kBlockScaleBytes;
   auto grow = [&](int64_t slots, SlotType slot) {
     bool fits = slots * slot.getBytes() <= free;
     free -= fits ? slots * slot.getBytes() : 0;
