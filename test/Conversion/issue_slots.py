@@ -19,6 +19,8 @@ from test_schedules import compile_source, tensor
 #: What one multiprocessor does in a cycle.
 FP8_MULTIPLY_ADDS, EXPONENTIALS, SCHEDULERS = 8192, 16, 4
 WARP, TILE = 32, 128
+#: Either makes the codes of two scores.
+CONVERSIONS = "F2IP", "F2FP"
 
 
 def fused(head_size, value_size=None, blocks=("*, *, *, *",) * 3, clauses="", results=()):
@@ -107,7 +109,7 @@ def inner_loops(code):
         for marker, role in markers.items():
             if instruction.opcode.startswith(marker) and (cycle := shortest_cycle(code, index)):
                 loop = collections.Counter(code[i].opcode for i in cycle)
-                cycles.append((cycle, "softmax" if count(loop, "F2FP") else role, loop))
+                cycles.append((cycle, "softmax" if count(loop, CONVERSIONS) else role, loop))
     loops, taken = [], set()
     for cycle, role, loop in sorted(cycles, key=lambda found: len(found[0])):
         # A longer cycle that meets a shorter one is its role's loop over the work.
@@ -143,7 +145,7 @@ def measure(head_size, value_size, blocks=("*, *, *, *",) * 3, clauses=""):
     steps = (head_size + (pieces + 1) * TILE) // 32
     assert count(by_role["issuer"], "UTCQMMA") == tiles * steps
     assert count(by_role["correction"], "FMUL2") >= tiles * value_size // 2
-    assert count(by_role["softmax"], "F2FP") == TILE // 2
+    assert count(by_role["softmax"], CONVERSIONS) == TILE // 2
     assert count(by_role["loader"], "UTMALDG") >= 2
     assert len(loops) == (6 if blocks == MX_BLOCKS else 4)
 

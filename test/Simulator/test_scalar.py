@@ -125,6 +125,9 @@ BIT_OPERATIONS = {
     "brev.b32 d, a": lambda a: int(f"{a:032b}"[::-1], 2),
     "cvt.s32.s8 d, a": lambda a: signed(a, 8),
     "cvt.sat.u8.s32 d, a": lambda a: min(max(signed(a, 32), 0), 255),
+    "cvt.pack.sat.u8.s32.b32 d, a, b, c": lambda a, b, c: (
+        c << 16 | min(max(signed(a, 32), 0), 255) << 8 | min(max(signed(b, 32), 0), 255)
+    ),
     "mov.b32 {%h0, %h1}, a; mov.b32 d, {%h1, %h0}": lambda a: a >> 16 | a << 16,
     "mov.b64 %d1, {a, b}; shr.u64 %d1, %d1, 8; mov.b64 {_, d}, %d1": lambda a, b: b >> 8,
     "add.s16x2 d, a, b": halves(operator.add),

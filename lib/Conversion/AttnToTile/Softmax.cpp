@@ -123,23 +123,39 @@ Softmax Softmax::with(ValueRange values) const {
 
 /// An E4M3 code is nearly linear in the logarithm of its value: within 2% of
 /// the line through the top code, which is right on average. So one FMA and a
-/// rounding stand in for the exponential.
-static Value encodeDirectly(TileBuilder &b, Logits logits, Value topScore) {
-  constexpr double kUnit = tile::FmaToCountOp::kUnit;
-  constexpr double kSlope = kCodesPerBinade * log2e * kUnit;
-  Values x;
+/// rounding stand in for the exponential. These are the FMA's operands, for
+/// codes that count in `unit`.
+static Values getCodeLine(TileBuilder &b, Logits logits, Value topScore,
+                          double unit) {
+  double perNat = kCodesPerBinade * log2e * unit;
   if (Type f16 = b.getF16Type(); getElementTypeOrSelf(logits.scores) == f16) {
     Value below = b.fma(logits.scores, kHalfShift,
                         b.convert(b.mul(topScore, -kHalfShift), f16));
-    Value slope = b.max(b.mul(logits.factor, kSlope / kHalfShift), kUnit);
-    x = b.unify({below, b.convert(slope, f16), kTopCode * kUnit});
-  } else {
-    Value slope = b.mul(logits.factor, kSlope);
-    x = b.unify({logits.scores, slope,
-                 b.fma(b.mul(topScore, -1), slope, kTopCode * kUnit)});
+    Value slope = b.max(b.mul(logits.factor, perNat / kHalfShift), unit);
+    return b.unify({below, b.convert(slope, f16), kTopCode * unit});
   }
+  Value slope = b.mul(logits.factor, perNat);
+  return b.unify({logits.scores, slope,
+                  b.fma(b.mul(topScore, -1), slope, kTopCode * unit)});
+}
+
+/// Gives each code an i16.
+static Value encodeDirectly(TileBuilder &b, Logits logits, Value topScore) {
+  Values x = getCodeLine(b, logits, topScore, tile::FmaToCountOp::kUnit);
   return tile::FmaToCountOp::create(b, getTileType(x[0]).clone(b.getI16Type()),
                                     x[0], x[1], x[2]);
+}
+
+/// The same codes from f32 scores, packed by the instruction that rounds them.
+static Value encodeDirectlyAsBytes(TileBuilder &b, Logits logits,
+                                   Value topScore) {
+  Values x = getCodeLine(b, logits, topScore, /*unit=*/1);
+  Value line = b.fma(x[0], x[1], x[2]);
+  Value whole = math::RoundEvenOp::create(
+      b, arith::MaxNumFOp::create(b, line, b.constant(line.getType(), 0)));
+  return b.bitcast(
+      arith::FPToUIOp::create(b, getTileType(line).clone(b.getI8Type()), whole),
+      b.getType<Float8E4M3FNType>());
 }
 
 /// The largest score in each half of each row, in f32.
@@ -217,20 +233,18 @@ Value fp8attn::encodeAlone(TileBuilder &b, Logits logits,
   RowMaxima maxima(b, logits);
   announce(maxima.top);
   Value finiteScore = maxima.getFiniteScore(b);
-  auto encodeWith = [&](Value (*encode)(TileBuilder &, Logits, Value)) {
-    return Values{
-        Probabilities{encode(b, logits, finiteScore), nullptr}.getCodes(b)};
+  auto exactly = [&] {
+    Probabilities p = {encodeExactly(b, logits, finiteScore), nullptr};
+    return Values{p.getCodes(b)};
+  };
+  auto directly = [&] {
+    return Values{encodeDirectlyAsBytes(b, logits, finiteScore)};
   };
   if (exponential == attn::Exponential::Exact)
-    return encodeWith(encodeExactly).front();
+    return exactly().front();
   Value isHard = b.bitOr(maxima.hasSpike(b),
                          b.negate(maxima.fitsDirectCodes(b, finiteScore)));
-  return b
-      .buildIf(
-          tile::AnyOp::create(b, isHard),
-          [&] { return encodeWith(encodeExactly); },
-          [&] { return encodeWith(encodeDirectly); })
-      .front();
+  return b.buildIf(tile::AnyOp::create(b, isHard), exactly, directly).front();
 }
 
 Value Softmax::raiseReference(TileBuilder &b, Value top) {

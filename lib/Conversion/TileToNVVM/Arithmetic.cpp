@@ -88,6 +88,33 @@ static LogicalResult lowerFmaToCount(FmaToCountOp op,
   return success();
 }
 
+/// The f32 `x` of `fptoui(roundeven(maxnumf(x, 0)))`, if that gives whole words
+/// of bytes.
+static Value getRoundedToBytes(arith::FPToUIOp op) {
+  auto type = dyn_cast<VectorType>(op.getType());
+  Value x;
+  bool matches =
+      type && type.getNumElements() % 4 == 0 &&
+      type.getElementType().isInteger(8) &&
+      getElementTypeOrSelf(op.getIn()).isF32() &&
+      matchPattern(op.getIn(), m_Op<math::RoundEvenOp>(m_Op<arith::MaxNumFOp>(
+                                   matchers::m_Any(&x), m_AnyZeroFloat())));
+  return matches ? x : nullptr;
+}
+
+/// One instruction for each pair. It also saturates, where `op` is undefined.
+static LogicalResult lowerRoundToBytes(arith::FPToUIOp op,
+                                       PatternRewriter &rewriter) {
+  NVVMBuilder b(op, rewriter);
+  SmallVector<Value> x = b.split(getRoundedToBytes(op)), words;
+  for (size_t i = 0; i < x.size(); i += 4) {
+    Value upper = buildRoundToBytes(b, x[i + 3], x[i + 2], b.constant(0));
+    words.push_back(buildRoundToBytes(b, x[i + 1], x[i], upper));
+  }
+  rewriter.replaceOp(op, b.regroup(b.join(words), b.getI8Type()));
+  return success();
+}
+
 static bool takesLowBytes(arith::TruncIOp op) {
   auto type = dyn_cast<VectorType>(op.getIn().getType());
   return type && type.getNumElements() % 4 == 0 &&
@@ -255,12 +282,14 @@ void fp8attn::tile::populateArithmeticPatterns(ConversionTarget &target,
       std::not_fn(getPairedCondition));
   target.addDynamicallyLegalOp<arith::ShLIOp>(std::not_fn(shiftsPairs));
   target.addDynamicallyLegalOp<arith::TruncIOp>(std::not_fn(takesLowBytes));
+  target.addDynamicallyLegalOp<arith::FPToUIOp>(std::not_fn(getRoundedToBytes));
 
   constexpr StringLiteral kExp2 = "llvm.nvvm.ex2.approx.ftz.f32";
   constexpr StringLiteral kLog2 = "llvm.nvvm.lg2.approx.ftz.f";
   MLIRContext *context = patterns.getContext();
   patterns.add(lowerNarrow)
       .add(lowerFmaToCount)
+      .add(lowerRoundToBytes)
       .add(lowerLowBytes)
       .add(lowerPairedShift)
       .add(lowerPairedSelect)

@@ -77,6 +77,20 @@ Value tile::buildLessMask(ImplicitLocOpBuilder &b, Value lhs, Value rhs) {
                   /*hasSideEffects=*/false);
 }
 
+Value tile::buildRoundToBytes(ImplicitLocOpBuilder &b, Value high, Value low,
+                              Value word) {
+  SmallVector<Value> operands;
+  for (Value value : {high, low})
+    operands.push_back(
+        LLVM::CallIntrinsicOp::create(
+            b, b.getI32Type(), b.getStringAttr("llvm.nvvm.f2i.rn"), value)
+            .getResult(0));
+  operands.push_back(word);
+  return buildAsm(b, b.getI32Type(), operands,
+                  "cvt.pack.sat.u8.s32.b32 $0, $1, $2, $3;", "=r,r,r,r",
+                  /*hasSideEffects=*/false);
+}
+
 Value tile::buildPin(ImplicitLocOpBuilder &b, Value value) {
   return buildAsm(b, value.getType(), value, "",
                   "=" + getConstraint(value.getType()) + ",0");

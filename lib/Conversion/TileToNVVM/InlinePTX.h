@@ -29,6 +29,11 @@ llvm::SmallVector<mlir::Value> buildWgmma(mlir::ImplicitLocOpBuilder &b,
 mlir::Value buildLessMask(mlir::ImplicitLocOpBuilder &b, mlir::Value lhs,
                           mlir::Value rhs);
 
+/// Rounds two f32 to the nearest bytes, where NaN gives 0, and shifts them into
+/// `word` from below. ptxas makes one instruction of this.
+mlir::Value buildRoundToBytes(mlir::ImplicitLocOpBuilder &b, mlir::Value high,
+                              mlir::Value low, mlir::Value word);
+
 /// Returns `value` through an empty instruction with side effects. Nothing else
 /// keeps LLVM from moving a register's writers and readers across WGMMA's
 /// fences and waits.

@@ -159,7 +159,19 @@ static void decodeUE8M0(Decoder &d) {
   d.map<uint32_t, uint32_t, uint32_t>(narrow);
 }
 
+/// Shifts two clamped integers into the last operand, from below.
+static void decodePack(Decoder &d) {
+  for (const char *modifier : {"sat", "u8", "s32", "b32"})
+    d.require(modifier);
+  d.map<uint32_t, int32_t, int32_t, uint32_t>([](int32_t high, int32_t low,
+                                                 uint32_t word) {
+    return word << 16 | std::clamp(high, 0, 255) << 8 | std::clamp(low, 0, 255);
+  });
+}
+
 static void decodeCvt(Decoder &d) {
+  if (d.take("pack"))
+    return decodePack(d);
   if (d.has("ue8m0x2"))
     return decodeUE8M0(d);
   Conversion conversion(d);

@@ -19,6 +19,19 @@ gpu.module @kernels {
     gpu.return
   }
 
+  //   CHECK-LABEL: @round_to_bytes
+  // CHECK-COUNT-2: cvt.pack.sat.u8.s32
+  //     CHECK-NOT: llvm.fptoui
+  //         CHECK: llvm.fptoui {{.*}} to vector<4xi16>
+  gpu.func @round_to_bytes(%x: vector<4xf32>) kernel {
+    %zero = arith.constant dense<0.0> : vector<4xf32>
+    %positive = arith.maxnumf %x, %zero : vector<4xf32>
+    %whole = math.roundeven %positive : vector<4xf32>
+    %bytes = arith.fptoui %whole : vector<4xf32> to vector<4xi8>
+    %wide = arith.fptoui %whole : vector<4xf32> to vector<4xi16>
+    gpu.return
+  }
+
   //   CHECK-LABEL: @pairs_of_f16
   // CHECK-COUNT-2: llvm.nvvm.ex2.approx.v2f16
   // CHECK-COUNT-2: nvvm.convert.f16x2.to.f8x2
