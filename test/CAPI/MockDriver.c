@@ -10,15 +10,15 @@
 static char primary;
 static _Thread_local CUcontext current;
 /* Device memory is cut from this, and never reused. */
-static _Alignas(256) char memory[64 << 20];
+static alignas(256) char memory[64 << 20];
 static size_t used;
 
 static int getSetting(const char *name, int otherwise) {
   const char *text = getenv(name);
-  return text ? (int)strtol(text, NULL, 10) : otherwise;
+  return text ? (int)strtol(text, nullptr, 10) : otherwise;
 }
 
-static CUresult inContext(void) {
+static CUresult inContext() {
   return current == (CUcontext)&primary ? CUDA_SUCCESS
                                         : CUDA_ERROR_INVALID_CONTEXT;
 }
@@ -82,11 +82,11 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 
 CUresult cuCtxPopCurrent(CUcontext *context) {
   *context = current;
-  current = NULL;
+  current = nullptr;
   return CUDA_SUCCESS;
 }
 
-CUresult cuCtxSynchronize(void) {
+CUresult cuCtxSynchronize() {
   fprintf(stderr, "synchronize\n");
   return inContext();
 }

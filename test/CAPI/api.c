@@ -17,7 +17,7 @@ static void show(const char *label, Fp8attnError *error) {
 }
 
 typedef struct Call {
-  _Alignas(FP8ATTN_WORKSPACE_ALIGNMENT) char workspace[512];
+  alignas(FP8ATTN_WORKSPACE_ALIGNMENT) char workspace[512];
   float x[24], y[12];
   Fp8attnTensor tensors[2];
 } Call;
@@ -33,7 +33,7 @@ static void prepare(Call *call) {
 
 static Fp8attnError *run(Call *call) {
   return fp8attnProgramRun(program, call->tensors, 2, call->workspace, 256,
-                           NULL);
+                           nullptr);
 }
 
 /* Runs after `change` has altered the call, whose tensors are x and y. */
@@ -48,14 +48,14 @@ static Fp8attnError *run(Call *call) {
     (void)y;                                                                   \
   } while (0)
 
-static void testRun(void) {
+static void testRun() {
   TRY("strided", );
   TRY("broadcast", x->strides[0] = 0);
   TRY("unit axis", (x->sizes[0] = y->sizes[0] = 1, x->strides[0] = -7));
-  TRY("empty", (x->sizes[0] = y->sizes[0] = 0, x->data = y->data = NULL));
+  TRY("empty", (x->sizes[0] = y->sizes[0] = 0, x->data = y->data = nullptr));
   TRY("shape", y->sizes[1] = 5);
   TRY("negative size", x->sizes[0] = -3);
-  TRY("null", x->data = NULL);
+  TRY("null", x->data = nullptr);
   TRY("address", x->data = call.x + 1);
   TRY("inner stride", x->strides[1] = 2);
   TRY("outer stride", x->strides[0] = 6);
@@ -68,15 +68,17 @@ static void testRun(void) {
 
   Call call;
   prepare(&call);
-  show("count", fp8attnProgramRun(program, call.tensors, 1, NULL, 0, NULL));
-  show("small workspace",
-       fp8attnProgramRun(program, call.tensors, 2, call.workspace, 255, NULL));
+  show("count",
+       fp8attnProgramRun(program, call.tensors, 1, nullptr, 0, nullptr));
+  show("small workspace", fp8attnProgramRun(program, call.tensors, 2,
+                                            call.workspace, 255, nullptr));
   show("odd workspace", fp8attnProgramRun(program, call.tensors, 2,
-                                          call.workspace + 16, 256, NULL));
-  show("no program", fp8attnProgramRun(NULL, call.tensors, 2, NULL, 0, NULL));
+                                          call.workspace + 16, 256, nullptr));
+  show("no program",
+       fp8attnProgramRun(nullptr, call.tensors, 2, nullptr, 0, nullptr));
 }
 
-static void testShapes(void) {
+static void testShapes() {
   const Fp8attnTensorInfo *info;
   for (size_t i = 0; (info = fp8attnProgramGetTensorInfo(program, i)); ++i)
     printf("%s %s: %s of %d bytes, rank %d, sizes %d %d\n",
@@ -84,7 +86,7 @@ static void testShapes(void) {
            info->name, info->elementType, info->elementBytes, info->rank,
            (int)info->sizes[0], (int)info->sizes[1]);
 
-  Fp8attnTensor tensors[2] = {{NULL, {30, 7}}};
+  Fp8attnTensor tensors[2] = {{nullptr, {30, 7}}};
   size_t bytes;
   show("infer", fp8attnProgramInferShapes(program, tensors, 2, &bytes));
   printf("sizes %d %d, strides %d %d, workspace %zu\n",
@@ -101,16 +103,16 @@ static void *runOften(void *right) {
     call.x[1] = (float)i;
     *(int *)right += !run(&call) && call.y[1] == (float)(2 * i);
   }
-  return NULL;
+  return nullptr;
 }
 
-static void testThreads(void) {
+static void testThreads() {
   pthread_t threads[4];
-  int right[4] = {0};
+  int right[4] = {};
   for (int i = 0; i < 4; ++i)
-    pthread_create(&threads[i], NULL, runOften, &right[i]);
+    pthread_create(&threads[i], nullptr, runOften, &right[i]);
   for (int i = 0; i < 4; ++i)
-    pthread_join(threads[i], NULL);
+    pthread_join(threads[i], nullptr);
   printf("threads: %d right\n", right[0] + right[1] + right[2] + right[3]);
 }
 
@@ -119,12 +121,12 @@ static int refuses(const char *bytes, size_t size) {
   Fp8attnProgram *loaded;
   Fp8attnError *error = fp8attnProgramLoad(device, bytes, size, &loaded);
   if (loaded) {
-    Fp8attnTensor tensors[2] = {{NULL, {3, 4}}};
+    Fp8attnTensor tensors[2] = {{nullptr, {3, 4}}};
     size_t workspace;
     fp8attnErrorDestroy(
         fp8attnProgramInferShapes(loaded, tensors, 2, &workspace));
   }
-  int refused = error != NULL;
+  int refused = error != nullptr;
   fp8attnErrorDestroy(error);
   fp8attnProgramDestroy(loaded);
   return refused;
@@ -146,30 +148,31 @@ static void testDamage(const char *artifact, size_t size) {
   free(storage);
 }
 
-static void testCompileErrors(void) {
+static void testCompileErrors() {
   const Fp8attnCompileOptions options[] = {
       {.target = "sm_90a"}, {.emit = 0}, {.target = "sm_90a", .emit = 9}};
   for (int i = 0; i < 3; ++i) {
     Fp8attnCompilation *compilation =
         fp8attnCompile("nonsense", 8, &options[i]);
-    if (!fp8attnCompilationGetOutput(compilation, NULL))
+    if (!fp8attnCompilationGetOutput(compilation, nullptr))
       fputs(fp8attnCompilationGetDiagnostics(compilation), stdout);
     fp8attnCompilationDestroy(compilation);
   }
 }
 
-static void testNullHandles(void) {
-  fp8attnDeviceDeallocate(NULL, &device);
-  printf("null handles: '%s%s%s%s' %zu %d\n", fp8attnDeviceGetName(NULL),
-         fp8attnDeviceGetTarget(NULL), fp8attnCompilationGetDiagnostics(NULL),
-         fp8attnCompilationGetReport(NULL),
-         fp8attnProgramGetNumArguments(NULL) +
-             fp8attnProgramGetNumResults(NULL),
-         fp8attnProgramGetTensorInfo(NULL, 0) ||
-             fp8attnCompilationGetOutput(NULL, NULL));
+static void testNullHandles() {
+  fp8attnDeviceDeallocate(nullptr, &device);
+  printf("null handles: '%s%s%s%s' %zu %d\n", fp8attnDeviceGetName(nullptr),
+         fp8attnDeviceGetTarget(nullptr),
+         fp8attnCompilationGetDiagnostics(nullptr),
+         fp8attnCompilationGetReport(nullptr),
+         fp8attnProgramGetNumArguments(nullptr) +
+             fp8attnProgramGetNumResults(nullptr),
+         fp8attnProgramGetTensorInfo(nullptr, 0) ||
+             fp8attnCompilationGetOutput(nullptr, nullptr));
 }
 
-int main(void) {
+int main() {
   static char source[1 << 16];
   size_t size = fread(source, 1, sizeof(source), stdin);
   Fp8attnCompileOptions options = {.target = "sm_90a"};

@@ -15,7 +15,7 @@ static char source[1 << 16];
 static const void *artifact;
 static size_t artifactSize;
 static Fp8attnDevice *device;
-_Alignas(16) static const float x[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
+alignas(16) static const float x[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
 
 static Fp8attnCompilation *compile(size_t size) {
   Fp8attnCompileOptions options = {.target = "sm_90a"};
@@ -24,7 +24,7 @@ static Fp8attnCompilation *compile(size_t size) {
 
 static Fp8attnSession *enter(Fp8attnMemory memory) {
   Fp8attnSession *session;
-  fp8attnErrorDestroy(fp8attnSessionCreate(device, memory, NULL, &session));
+  fp8attnErrorDestroy(fp8attnSessionCreate(device, memory, nullptr, &session));
   fp8attnSessionMakeCurrent(session);
   return session;
 }
@@ -41,7 +41,7 @@ static Fp8attnTensor call(Fp8attnTensor argument, float *y) {
 
 static void show(const char *name, Fp8attnSession *session,
                  Fp8attnTensor argument) {
-  _Alignas(16) float y[128] = {0};
+  alignas(16) float y[128] = {};
   Fp8attnTensor result = call(argument, y);
   Fp8attnError *error = fp8attnSessionCheck(session);
   printf("%s: %dx%d: %g %g %g: %s\n", name, (int)result.sizes[0],
@@ -53,7 +53,7 @@ static void show(const char *name, Fp8attnSession *session,
 static const Fp8attnTensor plain = {(void *)x, {2, 4}, {4, 1}};
 static const Fp8attnTensor odd = {(void *)&x[11], {2, 4}, {-1, -2}};
 static const Fp8attnTensor wide = {(void *)x, {1, 101}, {0, 0}};
-static const Fp8attnTensor empty = {NULL, {0, 4}, {4, 1}};
+static const Fp8attnTensor empty = {nullptr, {0, 4}, {4, 1}};
 
 static void *work(void *right) {
   Fp8attnCompilation *own = compile(strlen(source));
@@ -68,7 +68,7 @@ static void *work(void *right) {
     *(int *)right += isSame && y[4] == 22;
   }
   fp8attnSessionDestroy(session);
-  return NULL;
+  return nullptr;
 }
 
 static void repeatCalls(int rounds) {
@@ -76,18 +76,18 @@ static void repeatCalls(int rounds) {
     fp8attnCompilationDestroy(compile(strlen(source)));
     fp8attnCompilationDestroy(compile(strlen(source) / 2));
     Fp8attnSession *session = enter(round % 2);
-    _Alignas(16) float y[128];
+    alignas(16) float y[128];
     for (int i = 0; i < 10000; ++i)
       call(i % 100 == 0 ? plain : i % 2 ? empty : wide, y);
     fp8attnSessionDestroy(session);
   }
 }
 
-static size_t getHeapBytes(void) {
+static size_t getHeapBytes() {
   return mallinfo2().uordblks + mallinfo2().hblkhd;
 }
 
-int main(void) {
+int main() {
   Fp8attnCompilation *compilation =
       compile(fread(source, 1, sizeof(source) - 1, stdin));
   artifact = fp8attnCompilationGetOutput(compilation, &artifactSize);
@@ -103,7 +103,7 @@ int main(void) {
     fp8attnSessionDestroy(session);
   }
   Fp8attnSession *session;
-  Fp8attnError *error = fp8attnSessionCreate(device, 2, NULL, &session);
+  Fp8attnError *error = fp8attnSessionCreate(device, 2, nullptr, &session);
   puts(fp8attnErrorGetMessage(error));
   fp8attnErrorDestroy(error);
 
@@ -114,11 +114,11 @@ int main(void) {
          getHeapBytes() > before ? (int)((getHeapBytes() - before) >> 10) : 0);
 
   pthread_t threads[THREADS];
-  int right[THREADS] = {0};
+  int right[THREADS] = {};
   for (int i = 0; i < THREADS; ++i)
-    pthread_create(&threads[i], NULL, work, &right[i]);
+    pthread_create(&threads[i], nullptr, work, &right[i]);
   for (int i = 0; i < THREADS; ++i) {
-    pthread_join(threads[i], NULL);
+    pthread_join(threads[i], nullptr);
     printf("thread: %d right\n", right[i]);
   }
   fp8attnDeviceDestroy(device);
