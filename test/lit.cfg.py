@@ -30,6 +30,10 @@ def toolchain(c, cxx, flags):
 config.environment["PATH"] = os.pathsep.join(
     [os.path.join(config.binary_dir, "bin"), config.llvm_tools_dir, os.environ["PATH"]]
 )
+# A copy of the library, as the tests of embedding make, would not find the ptxas of ./dev.
+if (ptxas := Path(config.binary_dir, "nvidia/cu13/bin/ptxas")).exists():
+    config.environment["FP8ATTN_PTXAS"] = str(ptxas)
+config.environment |= {x: os.environ[x] for x in ("CUDA_HOME", "FP8ATTN_PTXAS") if x in os.environ}
 config.substitutions += [
     ("%{source}", config.source_dir),
     ("%{build}", config.binary_dir),

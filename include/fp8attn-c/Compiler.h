@@ -31,8 +31,9 @@ typedef struct Fp8attnCompileOptions {
   const char *pipelineOptions;
   /* The file name in diagnostics. */
   const char *sourceName;
-  /* By default $FP8ATTN_PTXAS, or else the first in $PATH, $CUDA_HOME/bin and
-   * /usr/local/cuda/bin. */
+  /* By default $FP8ATTN_PTXAS, else the one that pip installed with this
+   * library, else the first in $PATH, $CUDA_HOME/bin and /usr/local/cuda/bin.
+   */
   const char *ptxas;
   /* Keeps artifacts between processes. It is created, private to the user. */
   const char *cacheDirectory;

@@ -5,15 +5,29 @@
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/Regex.h"
+
+#include <dlfcn.h>
 
 using namespace mlir;
 namespace fs = llvm::sys::fs;
 
 static std::string getEnvironment(StringRef name) {
   return llvm::sys::Process::GetEnv(name).value_or("");
+}
+
+/// Where pip puts NVIDIA's ptxas, if it also installed this library.
+static std::string getPipPtxas() {
+  Dl_info library;
+  SmallString<128> path;
+  if (!dladdr(reinterpret_cast<void *>(&getPipPtxas), &library) ||
+      fs::real_path(library.dli_fname, path))
+    return {};
+  using llvm::sys::path::parent_path;
+  return (parent_path(parent_path(path)) + "/nvidia/cu13/bin/ptxas").str();
 }
 
 FailureOr<std::string> fp8attn::findPtxas(StringRef requested,
@@ -29,6 +43,8 @@ FailureOr<std::string> fp8attn::findPtxas(StringRef requested,
            << " is not an executable file";
   }
 
+  if (std::string path = getPipPtxas(); fs::can_execute(path))
+    return path;
   if (auto path = llvm::sys::findProgramByName("ptxas"))
     return *path;
   for (const std::string &root :

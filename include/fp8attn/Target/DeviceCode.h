@@ -16,8 +16,9 @@ void registerPTXTranslation(mlir::DialectRegistry &registry);
 mlir::FailureOr<std::string> translateToPTX(mlir::gpu::GPUModuleOp module,
                                             llvm::StringRef chip);
 
-/// The path of ptxas: `requested`, else $FP8ATTN_PTXAS, else the first in
-/// $PATH, $CUDA_HOME/bin and /usr/local/cuda/bin.
+/// The path of ptxas: `requested`, else $FP8ATTN_PTXAS, else that of pip's
+/// `nvidia` directory beside the library's, else the first in $PATH,
+/// $CUDA_HOME/bin and /usr/local/cuda/bin.
 mlir::FailureOr<std::string> findPtxas(llvm::StringRef requested,
                                        mlir::Location location);
 
