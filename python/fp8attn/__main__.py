@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from fp8attn import __version__
 from fp8attn._errors import Error
 from fp8attn._graph.explanation import printable
 
@@ -21,6 +22,7 @@ _EXTRAS = {"numpy": "onnx", "onnx": "onnx", "onnxruntime": "onnx", "torch": "tor
 
 def _run(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="fp8attn", description="FP8 attention on NVIDIA GPUs.")
+    parser.add_argument("--version", action="version", version=f"fp8attn {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (summary, module, function) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

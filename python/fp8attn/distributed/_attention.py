@@ -222,5 +222,5 @@ def attention(
         grad_dtype,
         for_backward,
     )
-    result: torch.Tensor = _Attention.apply(q, k, v, sinks, call)  # type: ignore[no-untyped-call]
+    result: torch.Tensor = _Attention.apply(q, k, v, sinks, call)
     return result
