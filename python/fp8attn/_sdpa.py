@@ -7,6 +7,8 @@ from fp8attn._attention import attention
 from fp8attn._delayed import DelayedScaling
 from fp8attn._errors import ArgumentError
 
+_HEAD_SIZE_STEP = 8
+
 
 def mask_options(mask: torch.Tensor | None) -> tuple[torch.Tensor | None, torch.Tensor | None]:
     """Torch's ``attn_mask`` as a (mask, bias)."""
@@ -27,7 +29,7 @@ def _four_axes(name: str, x: torch.Tensor, batch: torch.Size) -> torch.Tensor:
     return x.expand(*batch, *x.shape[-3:]).reshape(batch.numel(), *x.shape[-3:])
 
 
-def _merge_batch_axes(
+def _broadcast(
     operands: dict[str, torch.Tensor], mask: torch.Tensor | None
 ) -> tuple[list[torch.Tensor], torch.Tensor | None, tuple[int, ...]]:
     """The operands and mask with four axes, and the output's axes before its head size."""
@@ -36,11 +38,20 @@ def _merge_batch_axes(
             raise ArgumentError(f"{name} must be a dense torch.Tensor with at least two axes")
     rank = max(x.dim() for x in operands.values())
     padded = [(1,) * (rank - x.dim()) + tuple(x.shape) for x in operands.values()]
-    batch = torch.Size(max(sizes) for sizes in zip(*(shape[:-3] for shape in padded), strict=True))
+    axes = zip(*(shape[:-3] for shape in padded), strict=True)
+    batch = torch.Size(max(sizes) if min(sizes) else 0 for sizes in axes)
     if isinstance(mask, torch.Tensor) and mask.dim() > 3:
         mask = _four_axes("attn_mask", mask, batch)
     merged = [_four_axes(name, x, batch) for name, x in operands.items()]
-    return merged, mask, (*batch, *padded[0][-3:-1])
+    # Heads broadcast too. V needs as many as K, and Q a multiple of them.
+    heads = max(x.shape[1] for x in merged[1:])
+    merged = [x.expand(-1, heads, -1, -1) if x.shape[1] == 1 else x for x in merged]
+    return merged, mask, (*batch, *merged[0].shape[1 if rank > 2 else 2 : 3])
+
+
+def _pad_channels(x: torch.Tensor) -> torch.Tensor:
+    excess = -x.shape[-1] % _HEAD_SIZE_STEP
+    return torch.nn.functional.pad(x, (0, excess)) if excess else x
 
 
 def scaled_dot_product_attention(
@@ -66,16 +77,16 @@ def scaled_dot_product_attention(
         attn_mask = None
 
     try:
-        (batch, heads, _, _), (k_batch, k_heads, _, _) = query.shape, key.shape
-        v_batch, _, _, _ = value.shape
-        is_merged = batch == k_batch == v_batch
+        (batch, heads, _, size), (k_batch, k_heads, _, _) = query.shape, key.shape
+        v_batch, v_heads, _, v_size = value.shape
+        is_merged = batch == k_batch == v_batch and k_heads == v_heads and heads >= k_heads
     except (AttributeError, ValueError, RuntimeError):
         is_merged = False
     rows = None
     if not is_merged:
         operands = {"query": query, "key": key, "value": value}
-        (query, key, value), attn_mask, rows = _merge_batch_axes(operands, attn_mask)
-        heads, k_heads = query.shape[1], key.shape[1]
+        (query, key, value), attn_mask, rows = _broadcast(operands, attn_mask)
+        (_, heads, _, size), k_heads, v_size = query.shape, key.shape[1], value.shape[3]
     if not enable_gqa and k_heads != heads and k_heads != 1:
         raise ArgumentError(
             f"query has {heads} heads and key {k_heads}, which needs enable_gqa=True"
@@ -83,6 +94,15 @@ def scaled_dot_product_attention(
     if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(query.device.type):
         dtype = torch.get_autocast_dtype(query.device.type)
         query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
+    # As torch's kernels do, keep Q's order of heads and tokens, so that merging heads is a view.
+    _, head_stride, token_stride, _ = query.stride()
+    is_transposed = rows is None and head_stride < token_stride
+    if isinstance(scale, float | int) and scale <= 0:
+        query, scale = (-query, -scale) if scale else (query * 0, None)
+    is_padded = (size % _HEAD_SIZE_STEP or v_size % _HEAD_SIZE_STEP) and size == key.shape[3]
+    if is_padded:
+        scale = size**-0.5 if scale is None else scale
+        query, key, value = _pad_channels(query), _pad_channels(key), _pad_channels(value)
 
     mask, bias = mask_options(attn_mask)
     out: torch.Tensor = attention(
@@ -96,5 +116,10 @@ def scaled_dot_product_attention(
         rotate=rotate,
         mask=mask,
         bias=bias,
+        out_layout="bshd" if is_transposed else None,
     )
+    if is_padded:
+        out = out[..., :v_size].contiguous()
+    if is_transposed:
+        return out.transpose(1, 2)
     return out if rows is None else out.view(*rows, out.shape[-1])

@@ -45,12 +45,40 @@ def test_sdpa_with_a_mask(kind):
 
 @pytest.mark.parametrize(
     ("query_batch", "key_batch"),
-    [((), ()), ((3,), (3,)), ((2, 3, 1), (2, 3, 1)), ((2, 2), (1, 2)), ((2, 2), (1,))],
+    [
+        ((), ()),
+        ((3,), (3,)),
+        ((2, 3, 1), (2, 3, 1)),
+        ((2, 2), (1, 2)),
+        ((2, 2), (1,)),
+        ((1, 1), (1, 2)),
+    ],
     ids=str,
 )
 def test_sdpa_broadcasts_batch_axes(query_batch, key_batch):
     shapes = (*query_batch, 100, 64), (*key_batch, 90, 64), (*key_batch, 90, 64)
     assert_replaces_torch([random(*shape, seed=i).half() for i, shape in enumerate(shapes)])
+
+
+def test_sdpa_broadcasts_the_heads_of_k_or_v():
+    q, k, v = tensors(30, head_size=64, heads=2)
+    assert_replaces_torch([q, k[:, :1], v])
+    assert_replaces_torch([q, k, v[:, :1]])
+
+
+@pytest.mark.parametrize("scale", [-0.05, 0.0])
+def test_sdpa_with_a_scale_that_is_not_positive(scale):
+    assert_replaces_torch(tensors(30, head_size=64), scale=scale)
+
+
+def test_sdpa_pads_head_sizes():
+    assert_replaces_torch(tensors(30, head_size=60, value_size=58))
+
+
+def test_sdpa_keeps_the_order_of_heads_and_tokens():
+    qkv = [random(2, 30, 3, 64, seed=i).bfloat16().transpose(1, 2) for i in range(3)]
+    assert_replaces_torch(qkv)
+    assert fp8attn.scaled_dot_product_attention(*qkv).stride() == qkv[0].stride()
 
 
 def test_sdpa_under_autocast():
