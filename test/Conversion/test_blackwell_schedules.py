@@ -23,6 +23,7 @@ SCHEDULES = {
     "64": auto_attention(64, 64, CAUSAL),
     "128": auto_attention(128, 128, CAUSAL),
     "192/128, packed": fp8_attention(192, 128, ""),
+    "192/128, lengths": fused(192, 128, clauses=f"{CAUSAL} {LENGTHS}"),
     "256": fused(256, clauses=CAUSAL),
     "mxfp8, ragged": fused(128, blocks=MX_BLOCKS, clauses=f"{CAUSAL} {OFFSETS}"),
     "mxfp8, 256": fused(256, blocks=MX_BLOCKS, clauses=LENGTHS),

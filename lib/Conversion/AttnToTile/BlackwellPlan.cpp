@@ -46,8 +46,8 @@ BlackwellPlan::BlackwellPlan(attn::FusedOp op) {
   bool isCrowded = tiles > 1 && !hasPlainScores(op);
   rescaledColumns = isCrowded ? 16 : 32;
   issuerRegisters = tiles == 1 ? 80 : isCrowded ? 40 : 48;
-  correctionRegisters = tiles == 1 ? 184 : isCrowded ? 88 : 112;
-  softmaxRegisters = tiles == 1 ? 240 : isCrowded ? 192 : 176;
+  correctionRegisters = tiles == 1 ? 184 : isCrowded ? 88 : 128;
+  softmaxRegisters = tiles == 1 ? 240 : isCrowded ? 192 : 168;
 
   MLIRContext *context = op.getContext();
   Type f32 = Float32Type::get(context);
