@@ -198,6 +198,10 @@ CASES = {
     "stored scales": (replace(SCALED, n=256, scales="stored"), "kind::mxf8f6f4.block_scale"),
     "copied scales": (replace(SCALED, right="MN-major"), "tcgen05.cp.*warpx4"),
     "scaled A in tensor memory": (replace(SCALED, left="32x32b"), r"block_scale\S* \[[^]]*\], \["),
+    # The instruction descriptors of the forward's products with V, and of its row sums.
+    "P V": (Case(n=128, left="32x32b", right="MN-major"), str(0x08210010)),
+    "P V, scaled": (replace(SCALED, left="32x32b", right="MN-major"), str(0x68A10030)),
+    "row sums": (Case(n=16, left="32x32b"), str(0x08040010)),
 }
 
 
