@@ -15,13 +15,12 @@
 
 #include "BlackwellForward.h"
 
-#include "Attention.h"
 #include "BlackwellPlan.h"
 #include "BlockScales.h"
+#include "ForwardLoader.h"
 #include "RescaledSoftmax.h"
+#include "Schedule.h"
 #include "TileProgram.h"
-
-#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
 using namespace fp8attn;
@@ -67,8 +66,6 @@ private:
   tile::TensorStoreOp scaleInPlace(TileBuilder &b, Value slot, int64_t columns,
                                    int64_t width,
                                    function_ref<Value(Value)> getFactor) const;
-  /// Builds `body` for each piece of work that has keys.
-  void forEachBusyWork(TileBuilder &b, function_ref<void(const Work &)> body);
 
   void buildLoader(TileBuilder &b);
   void loadScaleRow(TileBuilder &b, const TileOrigin &keys);
@@ -107,21 +104,10 @@ private:
 };
 } // namespace
 
-static Value acquire(TileBuilder &b, Value ring) {
-  return tile::AcquireOp::create(b, ring).getResult(0);
-}
-
 RankedTensorType BlackwellForward::getRows(int64_t columns) const {
   MLIRContext *context = op->getContext();
   return RankedTensorType::get({kTileRows, columns}, Float32Type::get(context),
                                tile::LayoutAttr::getRowPerThread(context));
-}
-
-void BlackwellForward::forEachBusyWork(TileBuilder &b,
-                                       function_ref<void(const Work &)> body) {
-  attention.forEachWork(b, [&](const Work &work) {
-    b.buildIf(b.less(work.begin, work.end), [&] { body(work); });
-  });
 }
 
 /// Multiplies a slot's first `columns`, `width` at a time, by what `getFactor`
@@ -140,34 +126,22 @@ BlackwellForward::scaleInPlace(TileBuilder &b, Value slot, int64_t columns,
   return store;
 }
 
-static void forEachKeyTile(TileBuilder &b, const Work &work,
-                           function_ref<void(const TileOrigin &)> body) {
-  b.buildFor(work.begin, work.end, b.i32(1), {},
-             [&](Value position, ValueRange) {
-               body(work.getKeys(b, position));
-               return Values();
-             });
-}
-
 void BlackwellForward::launch() {
   auto declareRings = [&](TileBuilder &b) {
-    auto addRing = [&](tile::RingType type) {
-      return tile::RingOp::create(b, type, nullptr, nullptr, nullptr);
-    };
-    queryRing = addRing(plan.queries);
-    keyRing = addRing(plan.keys);
-    valueRing = addRing(plan.values);
-    topRing = addRing(plan.tops);
+    queryRing = declareRing(b, plan.queries);
+    keyRing = declareRing(b, plan.keys);
+    valueRing = declareRing(b, plan.values);
+    topRing = declareRing(b, plan.tops);
     if (plan.scaleRows)
-      scaleRowRing = addRing(plan.scaleRows);
-    tile::RingOp scores = addRing(plan.scores);
+      scaleRowRing = declareRing(b, plan.scaleRows);
+    tile::RingOp scores = declareRing(b, plan.scores);
     if (plan.scoreBuffers < plan.tiles)
       scores.setBuffers(plan.scoreBuffers);
     scoreRing = scores;
-    probabilityRing = addRing(plan.probabilities);
-    totalRing = addRing(plan.totals);
+    probabilityRing = declareRing(b, plan.probabilities);
+    totalRing = declareRing(b, plan.totals);
     for (BlockScales *scales : {&queryScales, &keyScales, &valueScales})
-      scales->declareRing(b);
+      scales->declare(b);
     if (valueScales || bool(queryScales) != bool(keyScales))
       unitScales.emplace(b, plan.depth);
   };
@@ -211,26 +185,15 @@ void BlackwellForward::launch() {
 //===----------------------------------------------------------------------===//
 
 void BlackwellForward::buildLoader(TileBuilder &b) {
-  auto getMap = [&](Value tensor, tile::RingType ring) {
-    return host.builder().getTensorMap(
-        host.getRows(tensor, Host::kRowAlignment), ring.getSlot(),
-        ring.getSlot().getRows());
-  };
-  Value queryMap = getMap(op.getQuery(), plan.queries);
-  Value keyMap = getMap(op.getKey(), plan.keys);
-  Value valueMap = getMap(op.getValue(), plan.values);
   if (unitScales)
     unitScales->send(b);
-  forEachBusyWork(b, [&](const Work &work) {
-    tile::CopyOp::create(b, queryMap, work.queries.getIndices(b), queryRing);
-    forEachKeyTile(b, work, [&](const TileOrigin &keys) {
-      tile::CopyOp::create(b, keyMap, keys.getIndices(b), keyRing);
-      tile::CopyOp::create(b, valueMap,
-                           op.hasPackedValue() ? keys.getPackedIndices(b)
-                                               : keys.getIndices(b),
-                           valueRing);
-    });
-  });
+  ForwardLoader loader = {op.getQuery(),
+                          queryRing,
+                          keyRing,
+                          valueRing,
+                          plan.values.getSlot().getRows(),
+                          /*valuePieces=*/1};
+  loader.build(b, host, op, attention);
   if (unitScales)
     unitScales->awaitCopy(b);
 }
@@ -249,7 +212,7 @@ void BlackwellForward::loadScaleRow(TileBuilder &b, const TileOrigin &keys) {
 }
 
 void BlackwellForward::buildKeyScaleLoader(TileBuilder &b) {
-  forEachBusyWork(b, [&](const Work &work) {
+  forEachBusyWork(b, attention, [&](const Work &work) {
     queryScales.load(b, work.queries);
     forEachKeyTile(b, work, [&](const TileOrigin &keys) {
       keyScales.load(b, keys);
@@ -260,7 +223,7 @@ void BlackwellForward::buildKeyScaleLoader(TileBuilder &b) {
 }
 
 void BlackwellForward::buildValueScaleLoader(TileBuilder &b) {
-  forEachBusyWork(b, [&](const Work &work) {
+  forEachBusyWork(b, attention, [&](const Work &work) {
     forEachKeyTile(b, work,
                    [&](const TileOrigin &keys) { valueScales.load(b, keys); });
   });
@@ -373,7 +336,7 @@ void BlackwellForward::buildIssuer(TileBuilder &b) {
       if (slot)
         tile::ReleaseOp::create(b, slot, /*afterProducts=*/true);
   };
-  forEachBusyWork(b, [&](const Work &work) {
+  forEachBusyWork(b, attention, [&](const Work &work) {
     Slots queries = take(queryRing, queryScales);
     Slots firstKeys = take(keyRing, keyScales);
     for (int64_t tile : llvm::seq(plan.tiles))
@@ -455,7 +418,7 @@ void BlackwellForward::buildSoftmax(TileBuilder &b, Value group) {
     skip(topRing, others);
   };
 
-  forEachBusyWork(b, [&](const Work &whole) {
+  forEachBusyWork(b, attention, [&](const Work &whole) {
     Work work = whole.takeRows(b, b.mul(group, kTileRows), kTileRows);
     QueryTerms terms = getQueryTerms(b, work);
     auto encodeKeyTile = [&](Value position, ValueRange) {
@@ -470,9 +433,7 @@ void BlackwellForward::buildSoftmax(TileBuilder &b, Value group) {
       Logits logits = attention.getLogits(b, work, keys, scores, terms);
       Value codes = encodeAlone(b, logits, op.getExponential(), sendRows);
       if (op.hasPackedValue())
-        codes = b.permute(codes, 1,
-                          invertPermutationVector(llvm::to_vector_of<int64_t>(
-                              attn::kPackedKeyBits)));
+        codes = orderAsPackedKeys(b, codes);
       slot = tile::ReserveOp::create(b, probabilityRing);
       tile::TensorStoreOp::create(b, codes, slot, b.i32(0));
       tile::PublishOp::create(b, slot);

@@ -3,6 +3,7 @@
 #include "BlackwellPlan.h"
 
 #include "Attention.h"
+#include "Schedule.h"
 
 using namespace mlir;
 using namespace fp8attn;
@@ -16,7 +17,6 @@ using tile::SlotType;
 constexpr int64_t kOtherBytes = 5 * SlotType::kAlignment;
 /// The most that the rings of MX scales take.
 constexpr int64_t kBlockScaleBytes = 16 * 1024;
-constexpr int64_t kSharedMemoryBytes = 227 * 1024;
 
 /// Whether a key tile needs nothing from memory but its scores and one scale.
 static bool hasPlainScores(attn::FusedOp op) {

@@ -3,8 +3,7 @@
 #include "BlockScales.h"
 
 #include "Attention.h"
-
-#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "Schedule.h"
 
 using namespace mlir;
 using namespace fp8attn;
@@ -42,13 +41,12 @@ BlockScales::BlockScales(Host &host, attn::FusedOp op, attn::Role role,
     buffer.emplace(host, operand.scale, operand.blocks);
 }
 
-void BlockScales::declareRing(TileBuilder &b) {
+void BlockScales::declare(TileBuilder &b) {
   if (buffer)
-    ring = tile::RingOp::create(
-        b,
-        b.getType<tile::RingType>(
-            kRingDepth, getLines(b, countTiles(tokens) * countTiles(channels))),
-        nullptr, nullptr, nullptr);
+    ring =
+        declareRing(b, b.getType<tile::RingType>(
+                           kRingDepth, getLines(b, countTiles(tokens) *
+                                                       countTiles(channels))));
 }
 
 /// Each thread reads one line: four blocks of every 32nd row of the operand.
@@ -102,7 +100,7 @@ void BlockScales::load(TileBuilder &b, const TileOrigin &origin) const {
 }
 
 Value BlockScales::acquire(TileBuilder &b) const {
-  return ring ? tile::AcquireOp::create(b, ring).getResult(0) : nullptr;
+  return ring ? fp8attn::acquire(b, ring) : nullptr;
 }
 
 Value BlockScales::allocate(TileBuilder &b, int64_t depth) {
@@ -121,9 +119,7 @@ void BlockScales::copy(TileBuilder &b, Value slot, int64_t number,
 
 UnitScales::UnitScales(TileBuilder &b, int64_t depth)
     : tiles(countTiles(depth)),
-      ring(tile::RingOp::create(
-          b, b.getType<tile::RingType>(1, getLines(b, tiles)), nullptr, nullptr,
-          nullptr)) {}
+      ring(declareRing(b, b.getType<tile::RingType>(1, getLines(b, tiles)))) {}
 
 void UnitScales::send(TileBuilder &b) const {
   Value ones =
@@ -139,7 +135,7 @@ void UnitScales::send(TileBuilder &b) const {
 
 Value UnitScales::receive(TileBuilder &b) const {
   Value target = BlockScales::allocate(b, tiles * kSpan);
-  Value slot = tile::AcquireOp::create(b, ring).getResult(0);
+  Value slot = acquire(b, ring);
   BlockScales::copy(b, slot, 0, target);
   tile::ReleaseOp::create(b, slot, /*afterProducts=*/true);
   return target;

@@ -26,7 +26,7 @@ public:
 
   /// Whether the operand has MX scales. If not, it has no ring.
   explicit operator bool() const { return buffer.has_value(); }
-  void declareRing(TileBuilder &b);
+  void declare(TileBuilder &b);
 
   /// In a role of one warp: fills the next slot with the scales from `origin`.
   void load(TileBuilder &b, const TileOrigin &origin) const;

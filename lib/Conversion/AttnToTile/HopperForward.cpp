@@ -8,11 +8,10 @@
 
 #include "HopperForward.h"
 
-#include "Attention.h"
+#include "ForwardLoader.h"
 #include "HopperPlan.h"
+#include "Schedule.h"
 #include "TileProgram.h"
-
-#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
 using namespace fp8attn;
@@ -48,7 +47,6 @@ private:
   };
 
   RankedTensorType getAccumulator(int64_t columns) const;
-  Value getTensorMap(Value tensor, SlotType slot, int64_t rows);
   void buildLoader(TileBuilder &b);
 
   Rows acquireQueries(TileBuilder &b, const Work &work, Value row);
@@ -94,12 +92,9 @@ RankedTensorType HopperForward::getAccumulator(int64_t columns) const {
 
 void HopperForward::launch() {
   auto declareRings = [&](TileBuilder &b) {
-    auto addRing = [&](tile::RingType type) {
-      return tile::RingOp::create(b, type, nullptr, nullptr, nullptr);
-    };
-    queryRing = addRing(plan.queries);
-    keyRing = addRing(plan.keys);
-    valueRing = addRing(plan.values);
+    queryRing = declareRing(b, plan.queries);
+    keyRing = declareRing(b, plan.keys);
+    valueRing = declareRing(b, plan.values);
     if (plan.preparedQueries)
       preparedQueries =
           tile::ScratchOp::create(b, plan.preparedQueries, nullptr);
@@ -121,43 +116,15 @@ void HopperForward::launch() {
 // The loader
 //===----------------------------------------------------------------------===//
 
-Value HopperForward::getTensorMap(Value tensor, SlotType slot, int64_t rows) {
-  return host.builder().getTensorMap(host.getRows(tensor, Host::kRowAlignment),
-                                     slot, rows);
-}
-
 void HopperForward::buildLoader(TileBuilder &b) {
-  SlotType value = plan.values.getSlot();
-  Value queryMap =
-      getTensorMap(querySource, plan.queries.getSlot(), plan.getRows());
-  Value keyMap = getTensorMap(op.getKey(), plan.keys.getSlot(), kPackedKeys);
-  Value valueMap =
-      getTensorMap(op.getValue(), value, value.getRows() - kSumRows);
-  attention.forEachWork(b, [&](const Work &work) {
-    b.buildIf(b.less(work.begin, work.end), [&] {
-      tile::CopyOp::create(b, queryMap, work.queries.getIndices(b), queryRing);
-      b.buildFor(
-          work.begin, work.end, b.i32(1), {}, [&](Value position, ValueRange) {
-            TileOrigin keys = work.getKeys(b, position);
-            tile::CopyOp::create(b, keyMap, keys.getIndices(b), keyRing);
-            Values indices = keys.getPackedIndices(b);
-            for (int64_t piece : llvm::seq(plan.pieces)) {
-              indices[attn::PackedChannel] = b.i32(piece * plan.pieceChannels);
-              tile::CopyOp::create(b, valueMap, indices, valueRing);
-            }
-            return Values();
-          });
-    });
-  });
+  ForwardLoader loader = {querySource, queryRing,          keyRing,
+                          valueRing,   plan.pieceChannels, plan.pieces};
+  loader.build(b, host, op, attention);
 }
 
 //===----------------------------------------------------------------------===//
 // The steps of a warpgroup
 //===----------------------------------------------------------------------===//
-
-static Value acquire(TileBuilder &b, Value ring) {
-  return tile::AcquireOp::create(b, ring).getResult(0);
-}
 
 HopperForward::Rows HopperForward::acquireQueries(TileBuilder &b,
                                                   const Work &work, Value row) {
@@ -250,9 +217,7 @@ Probabilities HopperForward::encode(TileBuilder &b, const Rows &rows,
 
 /// With V's keys in packed order, the codes are already in WGMMA's layout.
 static Value getLeftOperand(TileBuilder &b, Probabilities p) {
-  return b.permute(p.getCodes(b), 1,
-                   invertPermutationVector(
-                       llvm::to_vector_of<int64_t>(attn::kPackedKeyBits)));
+  return orderAsPackedKeys(b, p.getCodes(b));
 }
 
 /// Multiplies the codes of the keys from `key` with some rows of V^T.

@@ -3,6 +3,7 @@
 #include "HopperPlan.h"
 
 #include "Attention.h"
+#include "Schedule.h"
 
 using namespace mlir;
 using namespace fp8attn;
@@ -12,7 +13,6 @@ using attn::Role;
 using tile::RingType;
 using tile::SlotType;
 
-constexpr int64_t kSharedMemoryBytes = 227 * 1024;
 /// For the barriers, and for the ring that hands out work.
 constexpr int64_t kOtherBytes = 2 * SlotType::kAlignment;
 
