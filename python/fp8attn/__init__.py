@@ -22,7 +22,7 @@ if TYPE_CHECKING or "torch" in sys.modules:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("bench", "distributed", "huggingface", "onnx"):
+        if name in ("bench", "distributed", "fx", "huggingface", "onnx"):
             return importlib.import_module(f"fp8attn.{name}")
         if name == "__all__" or not name.startswith("_"):
             api = importlib.import_module("fp8attn._api")

@@ -10,6 +10,7 @@ from fp8attn._merge import merge
 from fp8attn._quantize import quantize, recipes
 from fp8attn._quantized import Quantized
 from fp8attn._sdpa import scaled_dot_product_attention
+from fp8attn.fx import explain
 
 __all__ = [
     "ArgumentError",
@@ -21,6 +22,7 @@ __all__ = [
     "attention",
     "attention_backward",
     "decode",
+    "explain",
     "merge",
     "mla_decode",
     "quantize",

@@ -16,7 +16,7 @@ from fp8attn._graph import Explanation
 from fp8attn._outputs import check_output, replace_atomically
 
 #: The module that reads each kind of file. Any other file is taken to be ONNX.
-_FRONT_ENDS = {".onnx": "fp8attn.onnx._front_end"}
+_FRONT_ENDS = {".onnx": "fp8attn.onnx._front_end", ".pt2": "fp8attn._aten.front_end"}
 
 #: NumPy arrays, by name.
 Arrays = Mapping[str, Any]

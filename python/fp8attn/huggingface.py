@@ -27,7 +27,7 @@ def forward(
     position_bias: torch.Tensor | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Takes BHSD and gives BSHD. The recipe is the model's ``config.fp8attn_recipe``, if set."""
+    """Takes BHSD and gives BSHD. The config may set ``fp8attn_recipe`` and ``fp8attn_rotate``."""
     check_no_dropout("dropout", dropout)
     if options.get("output_attentions"):
         raise ArgumentError("output_attentions needs attn_implementation='eager'")
@@ -39,6 +39,7 @@ def forward(
     mask, bias = mask_options(attention_mask)
     if position_bias is not None:
         bias = position_bias if bias is None else bias + position_bias
+    config = getattr(module, "config", None)
     out = attention(
         query,
         key,
@@ -52,7 +53,8 @@ def forward(
         sinks=s_aux,
         mask=mask,
         bias=bias,
-        recipe=getattr(getattr(module, "config", None), "fp8attn_recipe", "auto"),
+        recipe=getattr(config, "fp8attn_recipe", "auto"),
+        rotate=getattr(config, "fp8attn_rotate", False),
     )
     return out, None
 

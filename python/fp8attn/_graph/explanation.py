@@ -116,7 +116,9 @@ class Explanation:
     def first_miss(self) -> str | None:
         """One line on the first attention that does not fuse."""
         miss = next((a for a in self.attentions if not a.fused), None)
-        return miss and printable(f"{self.summary}; at {miss.blocker}, {miss.reason}; {miss.fix}")
+        if miss is None:
+            return None
+        return printable(f"{self.summary}; at {miss.blocker}, {miss.reason}; {miss.fix}")
 
     def require_fused(self) -> None:
         """Raises unless there are attentions, and all of them fuse."""

@@ -17,6 +17,7 @@ import fp8attn
 from fp8attn.bench import (
     accuracy,
     backward,
+    compiled,
     decode,
     features,
     grid,
@@ -37,6 +38,8 @@ SECTIONS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
     "gate": accuracy.gate,
     "auto": accuracy.auto,
     "onnx": onnx_runtime.run,
+    "prefill": compiled.prefill,
+    "drop-in": compiled.drop_in,
     "host": overheads.host,
     "compile": overheads.first_call,
 }
@@ -60,6 +63,12 @@ def add_command(parser: argparse.ArgumentParser) -> None:
     subset("--masks", ["none", "causal"], choices=("none", "causal"))
     subset("--head-sizes", [64, 128, 256], type=_positive, metavar="D")
     subset("--lengths", [1024, 4096, 16384], type=_positive, metavar="S")
+    parser.add_argument(
+        "--activations",
+        type=Path,
+        metavar="FILE",
+        help="recorded Q, K and V for the grid, instead of --families and --head-sizes",
+    )
     parser.add_argument("--repeats", type=_positive, default=1, help="timings of each contestant")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     parser.add_argument(

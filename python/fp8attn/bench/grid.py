@@ -4,14 +4,15 @@ import argparse
 import functools
 import itertools
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
 
 import fp8attn
-from fp8attn.bench import measure, peers
+from fp8attn.bench import activations, measure, peers
+from fp8attn.bench.inputs import Tensors
 from fp8attn.bench.measure import Case
 
 CONTESTANTS = {
@@ -53,9 +54,9 @@ class Row:
 class _Contest:
     """The contestants of one case. Each ``bind`` gives a call and the scale of its output."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, tensors: Tensors) -> None:
         self.case = case
-        self.tensors = case.tensors()
+        self.tensors = tensors
         self.plain = peers.quantize(self.tensors, compiled=False)
         self.exact = measure.exact_rows(self.tensors, case.causal)
         self.row = Row(case)
@@ -100,8 +101,21 @@ class _Contest:
             self.row.results[name] = Result(ms, self.case.flops / ms / 1e9, errors[name])
 
 
-def _run_case(case: Case, names: Sequence[str], repeats: int) -> Row:
-    contest = _Contest(case)
+def _cases(arguments: argparse.Namespace) -> Iterator[tuple[Case, Tensors]]:
+    """Each model of recorded activations is a family with one head size."""
+    real = activations.load(arguments.activations) if arguments.activations else {}
+    kinds = [(name, x.shape[-1]) for name, x in real.items()]
+    for (family, head_size), length, mask in itertools.product(
+        kinds or itertools.product(arguments.families, arguments.head_sizes),
+        arguments.lengths,
+        arguments.masks,
+    ):
+        case = Case(family, head_size, length, mask == "causal")
+        yield case, activations.tile(real[family], case.shape, "cuda") if real else case.tensors()
+
+
+def _run_case(case: Case, tensors: Tensors, names: Sequence[str], repeats: int) -> Row:
+    contest = _Contest(case, tensors)
     contest.time([name for name in names if name != "quant+peer"], repeats)
     contest.time([name for name in names if name == "quant+peer"], repeats)
     recorded = peers.RECORDED_FLASH_ATTENTION.get((case.head_size, case.length))
@@ -153,12 +167,11 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         print(f"  {name:11}{CONTESTANTS[name]}")
     print(f"\n{'family':12}{'D':>4}{'S':>7} {'mask':7}" + "".join(f"{n:>14}" for n in names))
     rows = []
-    for family, head_size, length, mask in itertools.product(
-        arguments.families, arguments.head_sizes, arguments.lengths, arguments.masks
-    ):
-        row = _run_case(Case(family, head_size, length, mask == "causal"), names, arguments.repeats)
+    for case, tensors in _cases(arguments):
+        row = _run_case(case, tensors, names, arguments.repeats)
+        mask = "causal" if case.causal else "none"
         cells = "".join(f"{_cell(row.results.get(name)):>14}" for name in names)
-        print(f"{family:12}{head_size:4}{length:7} {mask:7}{cells}", flush=True)
+        print(f"{case.family:12}{case.head_size:4}{case.length:7} {mask:7}{cells}", flush=True)
         rows.append(row)
 
     failures = dict.fromkeys(failure for row in rows for failure in row.failures.items())
