@@ -51,6 +51,7 @@ CROSS_SECTION = [
     (mxfp8.test_blocks_that_cannot_share_an_exponent,),
     (mxfp8.test_swizzled_scales_of_sequences, True),
     (ragged.test_fp8_inputs, ragged.LENGTHS, {"causal": "bottom_right"}),
+    (ragged.test_a_sequence_does_not_depend_on_its_neighbours,),
     (shapes.test_packed_values, 256),
     *((pairwise.test_features_combine, seed) for seed in (3, 7)),
     (decode.test_window_sinks_and_soft_cap,),

@@ -421,6 +421,8 @@ void BlackwellForward::buildSoftmax(TileBuilder &b, Value group) {
   forEachBusyWork(b, attention, [&](const Work &whole) {
     Work work = whole.takeRows(b, b.mul(group, kTileRows), kTileRows);
     QueryTerms terms = getQueryTerms(b, work);
+    Value tokens = b.add(work.queries.token, b.iota(scoresType, 0));
+    Value inUse = b.less(tokens, work.queries.sequence.length);
     auto encodeKeyTile = [&](Value position, ValueRange) {
       KeyTile keys = attention.loadKeyTile(b, work, position, scoresType);
       Value slot = acquire(b, scoreRing);
@@ -431,7 +433,8 @@ void BlackwellForward::buildSoftmax(TileBuilder &b, Value group) {
       skip(scoreRing, others);
 
       Logits logits = attention.getLogits(b, work, keys, scores, terms);
-      Value codes = encodeAlone(b, logits, op.getExponential(), sendRows);
+      Value codes =
+          encodeAlone(b, logits, inUse, op.getExponential(), sendRows);
       if (op.hasPackedValue())
         codes = orderAsPackedKeys(b, codes);
       slot = tile::ReserveOp::create(b, probabilityRing);

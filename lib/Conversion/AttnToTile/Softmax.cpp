@@ -227,7 +227,7 @@ struct RowMaxima {
 };
 } // namespace
 
-Value fp8attn::encodeAlone(TileBuilder &b, Logits logits,
+Value fp8attn::encodeAlone(TileBuilder &b, Logits logits, Value inUse,
                            attn::Exponential exponential,
                            function_ref<void(Value)> announce) {
   RowMaxima maxima(b, logits);
@@ -244,7 +244,10 @@ Value fp8attn::encodeAlone(TileBuilder &b, Logits logits,
     return exactly().front();
   Value isHard = b.bitOr(maxima.hasSpike(b),
                          b.negate(maxima.fitsDirectCodes(b, finiteScore)));
-  return b.buildIf(tile::AnyOp::create(b, isHard), exactly, directly).front();
+  return b
+      .buildIf(tile::AnyOp::create(b, b.bitAnd(isHard, inUse)), exactly,
+               directly)
+      .front();
 }
 
 Value Softmax::raiseReference(TileBuilder &b, Value top) {

@@ -53,8 +53,9 @@ struct Probabilities {
 
 /// The codes that `Softmax::encode` gives, where the rest of the softmax is
 /// done elsewhere. `announce` gets each row's largest logit as soon as it is
-/// known.
-mlir::Value encodeAlone(TileBuilder &b, Logits logits,
+/// known. Only rows that are `inUse` decide how their warp encodes, so that the
+/// next sequence's queries change no bit.
+mlir::Value encodeAlone(TileBuilder &b, Logits logits, mlir::Value inUse,
                         attn::Exponential exponential,
                         llvm::function_ref<void(mlir::Value)> announce);
 
