@@ -10,7 +10,7 @@ from fp8attn._graph.explanation import ROLES
 from fp8attn.onnx._emit import E8M0, Emitter
 from fp8attn.onnx._files import is_standard
 from fp8attn.onnx._translate import Translation, is_trt, names_read
-from fp8attn.onnx._types import CODES
+from fp8attn.onnx._types import CODES, DTYPES
 
 DOMAIN, OP = "fp8attn", "FusedAttention"
 #: The opset of the domain. It changes with the node's meaning and the syntax of its function.
@@ -166,8 +166,14 @@ class Rewrite:
     def commit(self) -> None:
         """Changes the model, after which the translation no longer describes it."""
         proto = self.translation.model.proto
-        # The declared types of TensorRT's ops need not be those of their data.
-        types = [x for x in self.graph.value_info if x.name not in self.expanded]
+        # Exporters guess the types of TensorRT's ops, and inference spreads a wrong guess.
+        dtypes = {name: x.known_dtype for name, x in self.translation.values.items()}
+        types = [
+            x
+            for x in self.graph.value_info
+            if x.name not in self.expanded
+            and dtypes.get(x.name) == DTYPES.get(x.type.tensor_type.elem_type)
+        ]
         copies = GraphProto(value_info=[*types, *self.types])
         self.graph.ClearField("value_info")
         self.graph.MergeFrom(copies)
