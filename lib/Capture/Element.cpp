@@ -262,6 +262,11 @@ Expr Elements::simplify(Function function, ArrayRef<Expr> x, Type type) {
     if (x[0]->type == type)
       return x[0];
     break;
+  case Function::Exp:
+    // A log-softmax that is exponentiated again.
+    if (x[0]->is(Function::Log))
+      return x[0]->operands[0];
+    break;
   case Function::Not:
     if (x[0]->is(function))
       return x[0]->operands[0];

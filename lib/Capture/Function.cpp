@@ -12,9 +12,9 @@ using namespace fp8attn::capture;
 
 StringRef capture::getName(Function function) {
   static constexpr StringLiteral kNames[] = {
-      "abs", "add",  "and",        "bitcast", "cast", "cast_up", "div", "equal",
-      "exp", "less", "less_equal", "log",     "max",  "min",     "mul", "neg",
-      "not", "or",   "select",     "sqrt",    "sub",  "tanh"};
+      "abs", "add",   "and",  "bitcast",    "cast", "cast_up", "div", "equal",
+      "exp", "floor", "less", "less_equal", "log",  "max",     "min", "mul",
+      "neg", "not",   "or",   "select",     "sqrt", "sub",     "tanh"};
   return kNames[llvm::to_underlying(function)];
 }
 
@@ -45,6 +45,8 @@ std::optional<double> capture::evaluate(Function function, ArrayRef<double> x) {
     return x[0] == x[1];
   case Function::Exp:
     return std::exp(x[0]);
+  case Function::Floor:
+    return std::floor(x[0]);
   case Function::Less:
     return x[0] < x[1];
   case Function::LessEqual:
@@ -140,6 +142,8 @@ Value capture::buildScalar(ImplicitLocOpBuilder &b, Function function,
     return compare(CmpFPredicate::OEQ, CmpIPredicate::eq);
   case Function::Exp:
     return math::ExpOp::create(b, x[0]);
+  case Function::Floor:
+    return math::FloorOp::create(b, x[0]);
   case Function::Less:
     return compare(CmpFPredicate::OLT, CmpIPredicate::slt);
   case Function::LessEqual:

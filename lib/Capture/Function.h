@@ -20,6 +20,7 @@ enum class Function {
   Div,
   Equal,
   Exp,
+  Floor,
   Less,
   LessEqual,
   Log,

@@ -2,6 +2,8 @@
 
 #include "Matcher.h"
 
+#include <numbers>
+
 using namespace mlir;
 using namespace fp8attn;
 using namespace fp8attn::capture;
@@ -96,6 +98,31 @@ static Expr skipWidening(Expr scale) {
                  isa<Float8E8M0FNUType>(inner->operands[0]->type)
              ? inner->operands[0]
              : scale;
+}
+
+static bool isWhole(Expr x) {
+  x = skipWideCasts(x);
+  if (x->getConstant())
+    return x->constant == std::trunc(x->constant);
+  if (x->is(Function::Cast))
+    return isa<IntegerType>(x->operands[0]->type);
+  return x->is(Function::Floor) ||
+         (llvm::any_of(ArrayRef{Function::Add, Function::Max, Function::Min,
+                                Function::Neg, Function::Sub},
+                       [&](Function function) { return x->is(function); }) &&
+          llvm::all_of(x->operands, isWhole));
+}
+
+/// Whether a scale is 2 to the power of a whole number, as that of MX is in a
+/// graph that lacks the type E8M0.
+static bool isPowerOfTwo(Expr scale) {
+  scale = skipWideCasts(scale);
+  return scale->is(Function::Exp) && scale->operands[0]->is(Function::Mul) &&
+         Scaling::match(scale->operands[0], [](Expr x, Expr factor) {
+           return factor->getConstant() ==
+                      roundTo(factor->type, std::numbers::ln2) &&
+                  isWhole(x);
+         });
 }
 
 /// `codes = round(clamp(data / divisor))`. Without a clamp the graph gives NaN
@@ -390,6 +417,14 @@ LogicalResult Matcher::buildOperand(Role role) {
   Expr scale = skipWidening(found.scale);
   operand.scaleType = scale->type;
   FailureOr<Scale> built = buildScale(scale, role, !operand.rounding);
+  attn::Axis summed = role == Role::Value ? attn::Sequence : attn::Channels;
+  if (succeeded(built) && isPowerOfTwo(scale) &&
+      built->blocks.getBlock(summed) == attn::kMXBlock) {
+    operand.scaleType = e.types.getF8E8M0Type();
+    built =
+        buildScale(e.apply(Function::CastUp, scale, operand.scaleType), role,
+                   /*needsStep=*/true);
+  }
   if (failed(built))
     return failure();
   operand.scale = operand.divisor = *built;

@@ -41,6 +41,7 @@ static std::optional<Function> getFunction(Operation *op) {
           is(Function::Cast))
       .Case<arith::DivFOp>(is(Function::Div))
       .Case<math::ExpOp>(is(Function::Exp))
+      .Case<math::FloorOp>(is(Function::Floor))
       .Case<math::LogOp>(is(Function::Log))
       .Case<arith::MaximumFOp, arith::MaxNumFOp, arith::MaxSIOp>(
           is(Function::Max))
@@ -478,9 +479,15 @@ Expr Reader::readElementwise(Operation *op, ArrayRef<Expr> x) {
                    {e.apply(Function::Mul, x.take_front(2)), x[2]});
   if (isa<math::RsqrtOp>(op))
     return e.apply(Function::Div, {constant(1), e.apply(Function::Sqrt, x)});
-  if (isa<math::Exp2Op>(op))
-    return e.apply(Function::Exp,
-                   e.apply(Function::Mul, {x[0], constant(std::numbers::ln2)}));
+  if (isa<math::CeilOp>(op))
+    return e.apply(Function::Neg,
+                   e.apply(Function::Floor, e.apply(Function::Neg, x)));
+  if (isa<math::Exp2Op>(op) ||
+      (isa<math::PowFOp>(op) && x[0]->getConstant() == 2 &&
+       !x[1]->getConstant()))
+    return e.apply(
+        Function::Exp,
+        e.apply(Function::Mul, {x.back(), constant(std::numbers::ln2)}));
   if (isa<math::IsNaNOp>(op))
     return e.apply(Function::Not, e.apply(Function::Equal, {x[0], x[0]}));
   if (x.size() != 2 || !x[1]->getConstant())

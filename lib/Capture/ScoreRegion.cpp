@@ -71,9 +71,10 @@ std::optional<double> Matcher::RegionBuilder::getMultiple(Expr element) const {
 bool Matcher::RegionBuilder::isWorthComputing(Expr element) const {
   bool hasDenseInput = false, hasInput = false;
   e.rewrite(element, [&](Expr part) -> Expr {
+    // A floor would turn the last bit of an approximate quotient into a step.
     bool isArithmetic =
         part->kind == Kind::Apply && !part->is(Function::Bitcast) &&
-        llvm::all_of(part->operands, [](Expr x) {
+        !part->is(Function::Floor) && llvm::all_of(part->operands, [](Expr x) {
           return isWideFloat(x->type) || x->type.isInteger(1) ||
                  x->kind == Kind::Index || x->getConstant() ||
                  (x->kind == Kind::Apply && !isa<FloatType>(x->type));

@@ -77,8 +77,14 @@ FailureOr<Expr> Matcher::skipRoundingAndGuards(Expr p) {
       Expr drop = e.apply(Function::Not, keep);
       bool testsNaN = keep->is(Function::Equal) && isProbability(keep) &&
                       e.areSame(keep->operands[0], keep->operands[1]);
-      bool testsInfinity = isProbability(drop) && (testsFor(drop, INFINITY) ||
-                                                   testsFor(drop, -INFINITY));
+      bool testsInfinity =
+          isProbability(drop) &&
+          e.rewrite(drop, [&](Expr x) {
+             return (testsFor(x, INFINITY) || testsFor(x, -INFINITY)) &&
+                            isProbability(x)
+                        ? e.getBool(false)
+                        : nullptr;
+           })->getConstant() == 0;
       if (!testsInfinity && (!zeroes || (isProbability(keep) && !testsNaN)))
         break;
       if (!testsInfinity && !testsNaN && !isEmptyRowTest(drop))

@@ -3,8 +3,10 @@
 import argparse
 import importlib
 import json
+import os
 import sys
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,8 @@ from fp8attn._outputs import check_output, replace_atomically
 
 #: The module that reads each kind of file. Any other file is taken to be ONNX.
 _FRONT_ENDS = {".onnx": "fp8attn.onnx._front_end", ".pt2": "fp8attn._aten.front_end"}
+
+_DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError, ValueError)
 
 #: NumPy arrays, by name.
 Arrays = Mapping[str, Any]
@@ -78,7 +82,7 @@ def _load_arrays(path: Path) -> Arrays:
                 name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
                 for name in archive.namelist()
             }
-    except (zipfile.BadZipFile, EOFError, ValueError) as error:
+    except _DAMAGED_ARCHIVE as error:
         raise Error(f"{path} is not an .npz file of numbers, or is truncated: {error}") from None
 
 
@@ -144,6 +148,8 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.output:
         check_output(arguments.output, sources | front_end.files(arguments.model))
     inputs = _load_arrays(arguments.inputs)
+    # Without a GPU, this is the one that is simulated.
+    os.environ["FP8ATTN_SIMULATE"] = arguments.target
     run = front_end.run(arguments.model, inputs, _options(arguments), arguments.check)
     if arguments.output:
         _save_arrays(arguments.output, run.outputs, sources)
@@ -170,7 +176,11 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
         metavar="IN.npz",
         help="fix the recipe's scales from these sample inputs",
     )
-    add("--target", default="sm_90a", help="the GPU that needs a kernel; default: %(default)s")
+    add(
+        "--target",
+        default=os.environ.get("FP8ATTN_SIMULATE") or "sm_90a",
+        help="the GPU that needs a kernel, and is simulated if there is none; default: %(default)s",
+    )
 
 
 def add_explain(parser: argparse.ArgumentParser) -> None:

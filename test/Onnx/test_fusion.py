@@ -150,6 +150,66 @@ def test_an_empty_slice_is_no_obstacle(fuse):
     assert fuse(b, b.attention(b.Concat(q, rest, axis=-1), k, v))[0].fused
 
 
+def test_sizes_follow_torchscripts_padding(fuse):
+    b = Builder()
+    missing = b.Mod(integers(-64), integers(72))
+    pairs = b.Reshape(b.Concat(integers(0), missing, integers(*[0] * 6), axis=0), integers(-1, 2))
+    backwards = b.Slice(pairs, *map(integers, (-1, -(2**63) + 1, 0, -1)))
+    pads = b.Reshape(b.Transpose(backwards, perm=[1, 0]), integers(-1))
+    q, k, v = (b.rounded(b.Pad(x, pads)) for x in b.operands(quantize=False))
+    assert fuse(b, b.attention(q, k, v))[0].fused
+
+
+def nan_to_num(b, scores):
+    p = b.Softmax(scores)
+    p = b.Where(b.IsNaN(p), 0, p)
+    return b.Where(b.And(b.IsInf(p), b.Greater(p, 0)), 3e38, p)
+
+
+@pytest.mark.parametrize("softmax", [nan_to_num, lambda b, scores: b.Exp(b.LogSoftmax(scores))])
+def test_other_spellings_of_a_softmax(fuse, softmax):
+    b = Builder()
+    q, k, v = b.operands()
+    assert fuse(b, b.MatMul(softmax(b, b.scores(q, k)), v))[0].fused
+
+
+def test_powers_of_two_are_mx_scales(fuse):
+    b = Builder()
+
+    def rounded(x, axis):
+        shape = np.insert([1, 2, 64, 64], axis, 2)
+        shape[axis + 1] = 32
+        blocks = b.Reshape(x, shape)
+        amax = b.ReduceMax(b.Abs(blocks), integers(axis + 1))
+        scale = b.Pow(2, b.Sub(b.Floor(b.Div(b.Log(amax), np.log(2).item())), 8))
+        codes = b.cast(b.cast(b.Div(blocks, scale), E4M3), np.float32)
+        return b.Reshape(b.Mul(codes, scale), integers(1, 2, 64, 64))
+
+    operands = map(rounded, b.operands((1, 2, 64, 64), quantize=False), (3, 3, 2))
+    (attention,) = fuse(b, b.attention(*operands))
+    assert attention.recipe["value"] == "E4M3 per block [1, 1, 32, 1], E8M0"
+
+
+@pytest.mark.parametrize("attribute", [{"saturate": 0}, {"precision": onnx.TensorProto.FLOAT16}])
+def test_a_quantizer_that_asks_for_other_rounding_stays(tmp_path, attribute):
+    b, zero = Builder(23), np.zeros((), E4M3)
+
+    def rounded(x, scale):
+        return b.DequantizeLinear(b.QuantizeLinear(x, scale, zero, **attribute), scale, zero)
+
+    q, k, v = (rounded(x, 0.015) for x in b.operands(quantize=False))
+    output = b.MatMul(rounded(b.Softmax(b.scores(q, k)), 1 / 448), v)
+    b.feeds["q"][0, 1, 7, 3] = 8
+    path, fused = b.save(tmp_path / "in.onnx", output), tmp_path / "out.onnx"
+    fp8attn.onnx.fuse(path, fused, require_fused=True)
+    assert models.op_types(fused).count("QuantizeLinear") == 3
+    actual = fp8attn.onnx.load(fused).run(b.feeds)["out0"]
+    expected = models.evaluate(path, b.feeds)["out0"]
+    assert np.isnan(expected).sum() == 64 * ("saturate" in attribute)
+    np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
+    assert models.relative_error(*map(np.nan_to_num, (actual, expected))) < 2 * GATE
+
+
 def test_layers_share_one_function(tmp_path):
     b = Builder()
     q, k, v = b.operands()

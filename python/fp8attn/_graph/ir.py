@@ -7,6 +7,7 @@ raises `Unsupported`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +23,7 @@ _MAX_ELEMENTS = 2**48
 
 #: The elementwise functions, and the types of their operands.
 FUNCTIONS: dict[str, Sequence[str]] = {
-    **dict.fromkeys(("div", "exp", "log", "neg", "pow", "sqrt", "tanh"), FLOATS),
+    **dict.fromkeys(("ceil", "div", "exp", "floor", "log", "neg", "pow", "sqrt", "tanh"), FLOATS),
     **dict.fromkeys(("abs", "add", "max", "min", "mul", "sub", *COMPARISONS), FLOATS + INTEGERS),
     **dict.fromkeys(("and", "not", "or"), ("i1",)),
     "equal": (*FLOATS, *INTEGERS, "i1"),
@@ -100,8 +101,8 @@ class Graph:
         **attributes: Any,
     ) -> Value:
         _require(not any(isinstance(n, int) and n < 0 for n in shape or ()), "a negative size")
-        static = sizes.product(n or 1 for n in shape or () if isinstance(n, int))
-        _require(sizes.at_most(static, _MAX_ELEMENTS), "a tensor of more than 2^48 elements")
+        static = math.prod(n or 1 for n in shape or () if isinstance(n, int))
+        _require(static <= _MAX_ELEMENTS, "a tensor of more than 2^48 elements")
         shape = None if shape is None else tuple(shape)
         self.values.append(Value(len(self.values), op, inputs, dtype, shape, self.node, attributes))
         return self.values[-1]

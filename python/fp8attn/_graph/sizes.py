@@ -83,7 +83,7 @@ def symbols(size: Dim) -> list[Symbol]:
 
 def resolve(size: Dim) -> Dim:
     """In terms of the symbols that have not been found equal to something else."""
-    if isinstance(size, int) or all(symbol.binding is None for symbol in symbols(size)):
+    if isinstance(size, int) or all(s.binding is None for m, _ in size.terms for s in m):
         return size
     return sum(coefficient * product(map(of, monomial)) for monomial, coefficient in size.terms)
 

@@ -1,5 +1,6 @@
 """A graph as MLIR text, in upstream dialects. Each value's location is its number and its node."""
 
+import functools
 import math
 import re
 import struct
@@ -14,9 +15,11 @@ _OPS = {
     "abs": ("math.absf", "math.absi"),
     "add": ("arith.addf", "arith.addi"),
     "and": ("", "arith.andi"),
+    "ceil": ("math.ceil", ""),
     "div": ("arith.divf", ""),
     "equal": ("arith.cmpf oeq,", "arith.cmpi eq,"),
     "exp": ("math.exp", ""),
+    "floor": ("math.floor", ""),
     "less": ("arith.cmpf olt,", "arith.cmpi slt,"),
     "less_equal": ("arith.cmpf ole,", "arith.cmpi sle,"),
     "log": ("math.log", ""),
@@ -54,10 +57,6 @@ def _type(value: Value) -> str:
     return f"tensor<{extents}{_scalar(value)}>"
 
 
-def _typed(values: Sequence[Value]) -> str:
-    return f"{', '.join(f'%{x.number}' for x in values)} : {', '.join(map(_type, values))}"
-
-
 def _cast(source: str, dtype: str) -> str:
     """The statements that take %x0 to %y."""
     a, b = source.removeprefix("u"), dtype.removeprefix("u")
@@ -84,6 +83,11 @@ class _Printer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.known: dict[str, str] = {}
+        self.type, self.index = functools.cache(_type), functools.cache(self._index)
+
+    def typed(self, values: Sequence[Value]) -> str:
+        names = ", ".join(f"%{x.number}" for x in values)
+        return f"{names} : {', '.join(map(self.type, values))}"
 
     def define(self, expression: str) -> str:
         if expression not in self.known:
@@ -91,7 +95,7 @@ class _Printer:
             self.lines.append(f"{self.known[expression]} = {expression}")
         return self.known[expression]
 
-    def index(self, size: Dim) -> str:
+    def _index(self, size: Dim) -> str:
         size = sizes.resolve(size)
         if isinstance(size, int):
             return self.define(f"arith.constant {size} : index")
@@ -123,11 +127,11 @@ class _Printer:
 
     def empty(self, x: Value) -> str:
         dynamic = ", ".join(self.index(n) for n in _shape(x) if isinstance(n, Size))
-        return f"{self.define(f'tensor.empty({dynamic}) : {_type(x)}')} : {_type(x)}"
+        return f"{self.define(f'tensor.empty({dynamic}) : {self.type(x)}')} : {self.type(x)}"
 
     def fill(self, x: Value, value: float | Dim) -> str:
         scalar = f"{self.number(value, x.dtype)} : {x.dtype}"
-        return f"linalg.fill ins({scalar}) outs({self.empty(x)}) -> {_type(x)}"
+        return f"linalg.fill ins({scalar}) outs({self.empty(x)}) -> {self.type(x)}"
 
     def generic(
         self, x: Value, loops: int, maps: Sequence[Sequence[int | None]], body: str, start: str = ""
@@ -140,10 +144,10 @@ class _Printer:
         arguments = ", ".join(f"%x{n}: {_scalar(y)}" for n, y in enumerate([*x.inputs, x]))
         return (
             f"linalg.generic {{indexing_maps = [{indexing}], iterator_types = [{kinds}]}} "
-            f"{f'ins({_typed(x.inputs)})' if x.inputs else ''} "
-            f"outs({f'{self.define(start)} : {_type(x)}' if start else self.empty(x)}) "
+            f"{f'ins({self.typed(x.inputs)})' if x.inputs else ''} "
+            f"outs({f'{self.define(start)} : {self.type(x)}' if start else self.empty(x)}) "
             f"{{ ^bb0({arguments}): {body} linalg.yield {'%y' if body else '%x0'} : {_scalar(x)} }}"
-            f" -> {_type(x)}"
+            f" -> {self.type(x)}"
         )
 
     def elementwise(self, x: Value) -> str:
@@ -193,10 +197,10 @@ class _Printer:
         return self.generic(x, len(loops), maps, body, self.fill(x, 0))
 
     def expression(self, x: Value, location: str) -> str:
-        a, to = x.attributes, _type(x)
-        first, source = (f"%{x.inputs[0].number}", _type(x.inputs[0])) if x.inputs else ("", "")
+        a, to = x.attributes, self.type(x)
+        first, source = (f"%{x.inputs[0].number}", self.type(x.inputs[0])) if x.inputs else ("", "")
         operands = ", ".join(f"%{y.number}" for y in x.inputs)
-        signature = f"({', '.join(map(_type, x.inputs))}) -> {to}"
+        signature = f"({', '.join(map(self.type, x.inputs))}) -> {to}"
         match x.op:
             case "opaque" | "constant":
                 opaque = f'"graph.{x.op}"({operands}) : {signature}'
@@ -216,7 +220,7 @@ class _Printer:
                 shape = self.define(f"tensor.from_elements {extents} : {vector}")
                 return f"tensor.reshape {first}({shape}) : ({source}, {vector}) -> {to}"
             case "transpose":
-                operands = f"ins({_typed(x.inputs)}) outs({self.empty(x)})"
+                operands = f"ins({self.typed(x.inputs)}) outs({self.empty(x)})"
                 return f"linalg.transpose {operands} permutation = {a['permutation']}"
             case "slice" if 0 in x.shape:
                 # MLIR refuses an offset at the end of an axis.
@@ -234,7 +238,7 @@ class _Printer:
                     f"{{ ^bb0({indices}): tensor.yield {value} }} : {source} to {to}"
                 )
             case "softmax":
-                operands = f"ins({_typed(x.inputs)}) outs({self.empty(x)})"
+                operands = f"ins({self.typed(x.inputs)}) outs({self.empty(x)})"
                 return f"linalg.softmax dimension({a['axis']}) {operands} -> {to}"
             case "reduce":
                 return self.reduce(x)
@@ -261,11 +265,12 @@ def to_text(graph: Graph, outputs: Sequence[Value]) -> str:
             expression = printer.expression(value, location)
             printer.lines.append(f"%{value.number} = {expression} {location}")
     symbols = [f'%s{s.number}: index loc("{s.number}")' for s in graph.symbols.all]
+    results = ", ".join(map(printer.type, outputs))
     return "\n".join(
         [
-            f"func.func @graph({', '.join(symbols)}) -> ({', '.join(map(_type, outputs))}) {{",
+            f"func.func @graph({', '.join(symbols)}) -> ({results}) {{",
             *printer.lines,
-            f"return {_typed(outputs) if outputs else ''}",
+            f"return {printer.typed(outputs) if outputs else ''}",
             "}",
         ]
     )

@@ -19,7 +19,7 @@ _E8M0_BIAS = 127
 _ELEMENTWISE = {
     **{name: name.capitalize() for name in ("abs", "add", "and", "div", "equal", "exp", "less")},
     **{name: name.capitalize() for name in ("log", "max", "min", "mul", "neg", "not", "or")},
-    **{name: name.capitalize() for name in ("pow", "sqrt", "sub", "tanh")},
+    **{name: name.capitalize() for name in ("ceil", "floor", "pow", "sqrt", "sub", "tanh")},
     "less_equal": "LessOrEqual",
     "select": "Where",
 }

@@ -1,11 +1,12 @@
 """The translation of each standard op that attention or its masks are made of."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from fp8attn._graph import Dim, Unsupported, Value, composites, sizes
 from fp8attn._graph.ir import FLOATS, INTEGERS
@@ -23,7 +24,7 @@ def _unary(function: str) -> Translation:
     return lambda n: n.g.apply(function, n[0])
 
 
-def _reduce(function: str, on_booleans: str = "") -> Translation:
+def _reduce(function: str, on_booleans: str = "") -> Callable[[Node], Value]:
     def translate(n: Node) -> Value:
         axes = n.integers(1, "axes", [])
         if not axes and not n.attribute("noop_with_empty_axes", 0):
@@ -34,13 +35,37 @@ def _reduce(function: str, on_booleans: str = "") -> Translation:
     return translate
 
 
+def _log_sum_exp(n: Node) -> Value:
+    exponentials = dataclasses.replace(n, inputs=[n.g.apply("exp", n[0]), *n.inputs[1:]])
+    return n.g.apply("log", _reduce("add")(exponentials))
+
+
+def _follows_softmax(x: Value) -> bool:
+    pending, seen = [x], set()
+    while pending and (x := pending.pop()).op != "softmax":
+        if x.op not in ("contract", "opaque") and x not in seen:
+            pending += x.inputs
+        seen.add(x)
+    return x.op == "softmax"
+
+
+def require_plain_rounding(n: Node) -> None:
+    """The kernel's quantizers divide in f32 and saturate. A node that asks for anything else stays
+    in the model, and the kernel reads its codes. That of the probabilities is dropped anyway."""
+    precision = n.attribute("precision", 0) or TensorProto.FLOAT
+    is_plain = n.attribute("saturate", 1) and precision == TensorProto.FLOAT
+    if not is_plain and not _follows_softmax(n[0]):
+        raise Unsupported("a quantizer with saturate or precision")
+
+
 def cast(n: Node, dtype: str) -> Value:
     x = n[0]
     if dtype == "f8E8M0FNU":
         if n.attribute("round_mode", b"up") != b"up":
             raise Unsupported("another rounding")
         return n.g.cast_up(x)
-    if dtype in composites.FP8_MAX and x.dtype != dtype and n.attribute("saturate", 1):
+    if dtype in composites.FP8_MAX and x.dtype != dtype:
+        require_plain_rounding(n)
         largest = composites.FP8_MAX[dtype]
         x = composites.clamp(n.g, n.g.cast(x, "f32"), -largest, largest)
     return n.g.cast(x, dtype)
@@ -238,7 +263,8 @@ def _attention(n: Node) -> list[Value]:
 
 OPS: dict[str, Translation] = {
     **{op: _fold(op.lower()) for op in ("Add", "And", "Div", "Max", "Min", "Mul", "Or", "Sub")},
-    **{op: _unary(op.lower()) for op in ("Abs", "Exp", "Log", "Neg", "Not", "Sqrt", "Tanh")},
+    **{op: _unary(op.lower()) for op in ("Abs", "Ceil", "Exp", "Floor", "Log", "Neg", "Not")},
+    **{op: _unary(op.lower()) for op in ("Sqrt", "Tanh")},
     "Attention": _attention,
     "BitwiseAnd": _fold("and"),
     "Cast": lambda n: cast(n, dtype_of(n.attribute("to"))),
@@ -260,11 +286,13 @@ OPS: dict[str, Translation] = {
     "IsNaN": lambda n: composites.is_nan(n.g, n[0]),
     "Less": _fold("less"),
     "LessOrEqual": _fold("less_equal"),
+    "LogSoftmax": lambda n: n.g.apply("log", _softmax(n)),
     "MatMul": lambda n: composites.matmul(n.g, n[0], n[1]),
     "Pad": _pad,
     "Pow": _pow,
     "Range": _range,
     "Reciprocal": lambda n: n.g.apply("div", 1.0, n[0]),
+    "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": _reduce("max", "or"),
     "ReduceMin": _reduce("min", "and"),
     "ReduceSum": _reduce("add"),

@@ -5,7 +5,7 @@ from onnx import TensorProto
 from fp8attn._graph import Unsupported, Value, composites, sizes
 from fp8attn._graph.ir import FLOATS
 from fp8attn.onnx._node import Node
-from fp8attn.onnx._ops import Translation
+from fp8attn.onnx._ops import Translation, require_plain_rounding
 from fp8attn.onnx._types import dtype_of
 
 _E4M3, _E8M0, _MX_BLOCK = "f8E4M3FN", "f8E8M0FNU", 32
@@ -37,6 +37,7 @@ def _quantize(n: Node) -> Value:
     )
     if dtype not in composites.FP8_MAX or _zero_point(n):
         raise Unsupported("no plain FP8 quantizer")
+    require_plain_rounding(n)
     return composites.quantize(n.g, n[0], _spread(n, n[1]), dtype)
 
 

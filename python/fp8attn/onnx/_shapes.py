@@ -42,7 +42,7 @@ def _elementwise(n: Node) -> tuple[Callable[..., Dim], str] | None:
         "Div": divide,
         "Max": lambda *x: functools.reduce(symbols.max, x),
         "Min": lambda *x: functools.reduce(symbols.min, x),
-        "Mod": lambda a, b: a - divide(a, b) * b,
+        "Mod": lambda a, b: a - (divide if n.attribute("fmod", 0) else symbols.floordiv)(a, b) * b,
         "Mul": operator.mul,
         "Neg": operator.neg,
         "Not": lambda a: 1 - a,
@@ -98,9 +98,14 @@ def _evaluate(n: Node) -> tuple[Any, str]:
             return np.prod(x, keepdims=bool(n.attribute("keepdims", 1))), dtype
         case "Reshape" if 0 not in n.integers(1):
             return x.reshape(n.integers(1)), dtype
-        case "Slice" if x.ndim == 1:
-            bounds = n.integers(1, "starts"), n.integers(2, "ends"), n.integers(4, default=[1])
-            return x[slice(*(bound[0] for bound in bounds))], dtype
+        case "Slice":
+            starts, ends = n.integers(1, "starts"), n.integers(2, "ends")
+            axes = n.integers(3, "axes", range(len(starts)))
+            parts = map(slice, starts, ends, n.integers(4, default=[1] * len(starts)))
+            index = [slice(None)] * x.ndim
+            for axis, part in zip(axes, parts, strict=True):
+                index[axis] = part
+            return x[tuple(index)], dtype
         case "Squeeze":
             return x.squeeze(tuple(n.integers(1, "axes", [])) or None), dtype
         case "Transpose":
