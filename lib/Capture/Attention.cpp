@@ -2,6 +2,7 @@
 
 #include "Attention.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -85,6 +86,16 @@ Value Attention::build(ImplicitLocOpBuilder &b, ValueRange inputs,
   IRMapping mapping;
   score.cloneInto(&op.getScore(), mapping);
   return op.getOutput();
+}
+
+bool capture::isRemovable(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  if (!generic || !generic.hasPureTensorSemantics())
+    return wouldOpBeTriviallyDead(op);
+  return llvm::all_of(
+      generic.getBody()->without_terminator(), [](Operation &step) {
+        return isa<cf::AssertOp>(step) || wouldOpBeTriviallyDead(&step);
+      });
 }
 
 std::string capture::catchError(MLIRContext *context,

@@ -91,6 +91,10 @@ struct Attention {
 std::unique_ptr<Attention> match(const Candidate &candidate, Sizes &sizes,
                                  Tables &tables);
 
+/// Whether only its results matter. An assertion about them, which torch-mlir
+/// puts before a reciprocal, goes with them.
+bool isRemovable(Operation *op);
+
 /// The first error that `run` reports, in place of its diagnostics.
 std::string catchError(MLIRContext *context, function_ref<void()> run);
 

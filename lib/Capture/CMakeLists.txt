@@ -23,6 +23,7 @@ add_fp8attn_library(FP8AttnCapture
   FP8AttnAttnDialect
   MLIRArithDialect
   MLIRArithUtils
+  MLIRControlFlowDialect
   MLIRFuncDialect
   MLIRGPUDialect
   MLIRLinalgDialect

@@ -59,7 +59,7 @@ static void forwardSizes(Value tensor, Sizes &sizes) {
 /// Erases `dead`, and what only it used. The rest of the block is the host's.
 static void eraseWithProducers(Block &block, DenseSet<Operation *> dead) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
-    if (!dead.contains(&op) || !isOpTriviallyDead(&op))
+    if (!dead.contains(&op) || !op.use_empty() || !isRemovable(&op))
       continue;
     op.walk([&](Operation *nested) {
       for (Value operand : nested->getOperands())

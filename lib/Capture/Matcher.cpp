@@ -290,7 +290,7 @@ LogicalResult Matcher::checkInterior() {
       if (isa<tensor::DimOp>(use))
         continue;
       Operation *user = last->getBlock()->findAncestorOpInBlock(*use);
-      if (!wouldOpBeTriviallyDead(user) ||
+      if (!isRemovable(user) ||
           (last->isBeforeInBlock(user) && !user->use_empty()))
         return refuseUse(value);
       interior.insert_range(user->getResults());

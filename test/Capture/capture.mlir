@@ -1,7 +1,7 @@
 // RUN: fp8attn-opt %s --attn-capture --cse | FileCheck %s --implicit-check-not=softmax --implicit-check-not=matmul
 // RUN: fp8attn-opt %s --attn-capture=recipe=block --attn-insert-quantizers --attn-fuse=require-fused | FileCheck %s --check-prefix=FUSED
 
-// FUSED-COUNT-6: attn.fused
+// FUSED-COUNT-8: attn.fused
 
 !t = tensor<2x32x32xf32>
 !t8 = tensor<2x32x32xf8E4M3FN>
@@ -139,5 +139,43 @@ func.func @grouped_heads(%q: !t, %codes: tensor<32x32xf8E4M3FN>, %scale: tensor<
   %s = linalg.batch_matmul ins(%q, %x : !t, !t) outs(%zero : !t) -> !t
   %p = linalg.softmax dimension(2) ins(%s : !t) outs(%zero : !t) -> !t
   %y = linalg.batch_matmul ins(%p, %x : !t, !t) outs(%zero : !t) -> !t
+  return %y : !t
+}
+
+// Scales that are powers of two, in blocks of 32 along the sum, are those of MX.
+// CHECK-LABEL: @powers_of_two
+// CHECK: arith.truncf %{{.*}} upward : f32 to f8E8M0FNU
+// CHECK: attn.dequantize {{.*}} blocks [1, 1, 1, 32] : {{.*}}xf8E8M0FNU>
+func.func @powers_of_two(%codes: tensor<2x32x2x32xf8E4M3FN>, %logarithms: tensor<2x32x2xf32>, %k: tensor<2x64x32xf32>, %v: !t) -> !t {
+  %zero = arith.constant dense<0.0> : !t
+  %exponents = math.ceil %logarithms : tensor<2x32x2xf32>
+  %scales = math.exp2 %exponents : tensor<2x32x2xf32>
+  %wide = arith.extf %codes : tensor<2x32x2x32xf8E4M3FN> to tensor<2x32x2x32xf32>
+  %spread = linalg.broadcast ins(%scales : tensor<2x32x2xf32>) outs(%wide : tensor<2x32x2x32xf32>) dimensions = [3]
+  %blocks = arith.mulf %wide, %spread : tensor<2x32x2x32xf32>
+  %q = tensor.collapse_shape %blocks [[0], [1], [2, 3]] : tensor<2x32x2x32xf32> into tensor<2x32x64xf32>
+  %s = linalg.batch_matmul ins(%q, %k : tensor<2x32x64xf32>, tensor<2x64x32xf32>) outs(%zero : !t) -> !t
+  %p = linalg.softmax dimension(2) ins(%s : !t) outs(%zero : !t) -> !t
+  %y = linalg.batch_matmul ins(%p, %v : !t, !t) outs(%zero : !t) -> !t
+  return %y : !t
+}
+
+// An assertion about the probabilities does not keep them alive.
+// CHECK-LABEL: @assertion
+// CHECK-NOT: cf.assert
+// CHECK: attn.sdpa
+func.func @assertion(%q: !t, %k: !t, %v: !t) -> !t {
+  %zero = arith.constant dense<0.0> : !t
+  %s = linalg.batch_matmul ins(%q, %k : !t, !t) outs(%zero : !t) -> !t
+  %p = linalg.softmax dimension(2) ins(%s : !t) outs(%zero : !t) -> !t
+  %checked = linalg.generic {
+      indexing_maps = [affine_map<(h, i, j) -> (h, i, j)>, affine_map<(h, i, j) -> (h, i, j)>],
+      iterator_types = ["parallel", "parallel", "parallel"]} ins(%p : !t) outs(%zero : !t) {
+  ^bb0(%x: f32, %out: f32):
+    %is_number = arith.cmpf ord, %x, %x : f32
+    cf.assert %is_number, "NaN"
+    linalg.yield %x : f32
+  } -> !t
+  %y = linalg.batch_matmul ins(%checked, %v : !t, !t) outs(%zero : !t) -> !t
   return %y : !t
 }
