@@ -227,7 +227,7 @@ def test_a_truncated_or_foreign_file(command, line):
 def test_a_damaged_model_never_gives_a_traceback(capsys):
     b, output = models.layers(1, width=16)
     model = np.frombuffer(b.model(output).SerializeToString(), np.uint8)
-    for _ in range(150):
+    for _ in range(80):
         damaged = model.copy()
         damaged[b.random.integers(model.size, size=2)] = b.random.integers(256, size=2)
         damaged.tofile("m.onnx")

@@ -44,8 +44,8 @@ def check(case, directory, run, tolerance):
     feeds = dict(zip([x.name for x in case.model.graph.input], inputs, strict=True))
     actual, expected = run(fused, feeds), models.evaluate(quantized, feeds)
     for (name, rounded), unquantized in zip(expected.items(), outputs, strict=True):
-        # The reference computes in the operands' type, and even divides by the scale in it.
-        rounding = {np.dtype(models.BF16): 0.02, np.dtype(np.float16): 0.007}.get(rounded.dtype, 0)
+        # The reference rounds each of its steps to the operands' type.
+        rounding = {np.dtype(models.BF16): 0.01, np.dtype(np.float16): 0.002}.get(rounded.dtype, 0)
         assert models.relative_error(actual[name], rounded) < tolerance + rounding
         assert models.relative_error(actual[name], unquantized) < 0.06
 

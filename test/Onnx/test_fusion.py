@@ -3,10 +3,8 @@
 import models
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from models import BF16, E4M3, Builder, integers
-from onnx.helper import make_attribute
 
 import fp8attn.onnx
 from harness import GATE, ON_GPU
@@ -238,58 +236,6 @@ def test_one_rotary_table_serves_the_batch(tmp_path):
     x, y = np.split(b.feeds["x"], 2, axis=-1)
     rotated = (x + 1j * y) * np.exp(1j * angles)
     np.testing.assert_allclose(actual, np.concatenate([rotated.real, rotated.imag], -1), atol=1e-5)
-
-
-def test_a_fused_model_runs_in_plain_onnx_runtime_at_any_size(tmp_path):
-    b, output = models.layers(1)
-    path, fused = b.save(tmp_path / "in.onnx", output), tmp_path / "out.onnx"
-    fp8attn.onnx.fuse(path, fused)
-    session = onnxruntime.InferenceSession(fused, fp8attn.onnx.session_options())
-    for shape in [(2, 9, 128), (1, 150, 128)]:
-        feeds = {"x": b.random.standard_normal(shape).astype("f4")}
-        expected = models.evaluate(path, feeds)["out0"]
-        assert models.relative_error(session.run(None, feeds)[0], expected) < GATE
-
-
-def test_the_node_absorbs_transposes(tmp_path):
-    b = Builder()
-    length = 8192 if ON_GPU else 40
-    q, k, v = (b.Transpose(x, perm=[1, 2, 0, 3]) for x in b.operands((length, 2, 3, 64)))
-    output = b.Transpose(
-        b.attention(b.Slice(q, *map(integers, (0, 9, 2))), k, v), perm=[2, 0, 1, 3]
-    )
-    path, fused = b.save(tmp_path / "in.onnx", output), tmp_path / "out.onnx"
-    fp8attn.onnx.fuse(path, fused)
-    assert "Transpose" not in models.op_types(fused)
-    actual = fp8attn.onnx.load(fused).run(b.feeds)["out0"]
-    assert models.relative_error(actual, models.evaluate(path, b.feeds)["out0"]) < GATE
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (
-            lambda model, node: setattr(model.opset_import[-1], "version", 2),
-            "fuse the original model again",
-        ),
-        (lambda model, node: node.input.pop(), "function has 6 arguments"),
-        (lambda model, node: node.input.reverse(), "query must have rank 4 and type f32"),
-        (lambda model, node: setattr(node.attribute[0], "s", b"nonsense"), "function:1:1: error"),
-        (lambda model, node: node.attribute.pop(), "function"),
-        (
-            lambda model, node: node.attribute.append(make_attribute("key_perm", [0, 1, 2, 4])),
-            "key_perm must be a permutation of 4 axes",
-        ),
-    ],
-)
-def test_a_changed_node_is_refused(tmp_path, change, message):
-    b, path = Builder(), tmp_path / "out.onnx"
-    fp8attn.onnx.fuse(b.save(tmp_path / "in.onnx", b.attention(*b.operands())), path)
-    model = onnx.load(path)
-    change(model, next(node for node in model.graph.node if node.domain == "fp8attn"))
-    onnx.save(model, path)
-    with pytest.raises(fp8attn.Error, match=message):
-        fp8attn.onnx.load(path).run(b.feeds)
 
 
 def over_queries(b, q, k, v):

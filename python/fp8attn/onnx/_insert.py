@@ -21,6 +21,8 @@ from fp8attn.onnx._types import CODES
 
 #: The recipes that standard nodes can express, and the opset that has those nodes.
 OPSETS = {"tensor": 19, "head": 19, "mxfp8": 24}
+#: From here on, a quantizer can say that it divides in f32, as the kernel does.
+_PRECISION_OPSET = 23
 
 _E4M3, _MX_BLOCK = "f8E4M3FN", 32
 #: Keeps a scale above zero, in f16 too.
@@ -114,7 +116,8 @@ def _round_trip(e: Emitter, t: Translation, x: _Input, scale: str | None, is_per
         return e.node("DequantizeLinear", codes, scale, output_dtype=CODES[x.view.dtype], **blocks)
     axis = x.head_axis if is_per_head else None
     zero = e.constant(np.zeros(() if axis is None else x.view.shape[axis]), _E4M3)
-    codes = e.node("QuantizeLinear", view, scale, zero, axis=axis)
+    precision = CODES["f32"] if e.opset >= _PRECISION_OPSET else None
+    codes = e.node("QuantizeLinear", view, scale, zero, axis=axis, precision=precision)
     return e.node("DequantizeLinear", codes, scale, zero, axis=axis)
 
 
