@@ -18,6 +18,10 @@ using vector::CombiningKind;
 /// A tile's kind is the union of what its elements do.
 constexpr int kKeeps = 1, kDrops = 2;
 
+/// The fields of a list's entry lie side by side, so the loader's read of the
+/// first brings the second into L1 for the warps that compute.
+constexpr int kTileField = 0, kCellField = 1;
+
 constexpr int64_t kWordBits = 32;
 constexpr int64_t kWordsPerRow = kPackedKeys / kWordBits;
 /// Bit `i` of a key becomes bit `kBitOrder[i]` of its place in a row of bits.
@@ -53,8 +57,10 @@ DenseMask::DenseMask(Host &host, Location loc, Value tensor, Value keyCount,
   keyTiles = b.convert(across, b.getI32Type());
   Divisor tilesPerList(host, across);
 
-  for (Value *array : {&kinds, &positions, &listedTiles, &listedCells})
+  for (Value *array : {&kinds, &positions})
     *array = memref::AllocOp::create(b, {OpFoldResult(cells)}, b.getI32Type());
+  entries =
+      memref::AllocOp::create(b, {cells, b.getIndexAttr(2)}, b.getI32Type());
   words = memref::AllocOp::create(
       b, {cells, b.getIndexAttr(rows), b.getIndexAttr(kWordsPerRow)},
       b.getI32Type());
@@ -150,24 +156,24 @@ void DenseMask::list(TileBuilder &b) const {
   auto count = [&](Value bits) -> Value {
     return math::CtPopOp::create(b, bits);
   };
-  b.buildFor(b.i32(0), cells, b.i32(tile::kWarpSize),
-             b.broadcast(firstCell, tile::getReducedType(type, {1, 1})),
-             [&](Value firstTile, ValueRange next) {
-               Value tile = b.add(firstTile, b.iota(type, 1));
-               Value cell = b.add(firstCell, b.min(tile, keyTiles));
-               Value kind =
-                   b.select(b.less(tile, keyTiles), b.gather(kinds, cell), 0);
-               Value isListed = b.less(0, b.bitAnd(kind, kKeeps));
-               Value listed = b.reduce(CombiningKind::OR,
-                                       b.select(isListed, ownBit, 0), {1, 1});
-               Value position =
-                   b.add(next[0], count(b.bitAnd(listed, b.sub(ownBit, 1))));
-               b.scatter(position, b.less(tile, cells), positions, cell);
-               b.scatter(tile, isListed, listedTiles, position);
-               b.scatter(b.select(b.equal(kind, kKeeps), -1, cell), isListed,
-                         listedCells, position);
-               return Values{b.add(next[0], count(listed))};
-             });
+  b.buildFor(
+      b.i32(0), cells, b.i32(tile::kWarpSize),
+      b.broadcast(firstCell, tile::getReducedType(type, {1, 1})),
+      [&](Value firstTile, ValueRange next) {
+        Value tile = b.add(firstTile, b.iota(type, 1));
+        Value cell = b.add(firstCell, b.min(tile, keyTiles));
+        Value kind = b.select(b.less(tile, keyTiles), b.gather(kinds, cell), 0);
+        Value isListed = b.less(0, b.bitAnd(kind, kKeeps));
+        Value listed =
+            b.reduce(CombiningKind::OR, b.select(isListed, ownBit, 0), {1, 1});
+        Value position =
+            b.add(next[0], count(b.bitAnd(listed, b.sub(ownBit, 1))));
+        b.scatter(position, b.less(tile, cells), positions, cell);
+        b.scatter(tile, isListed, entries, {position, b.i32(kTileField)});
+        b.scatter(b.select(b.equal(kind, kKeeps), -1, cell), isListed, entries,
+                  {position, b.i32(kCellField)});
+        return Values{b.add(next[0], count(listed))};
+      });
 }
 
 //===----------------------------------------------------------------------===//
@@ -191,7 +197,7 @@ std::pair<Value, Value> DenseMask::getPositions(TileBuilder &b, Value batch,
 }
 
 Value DenseMask::getKeyTile(TileBuilder &b, Value position) const {
-  return b.gather(listedTiles, position);
+  return b.gather(entries, {position, b.i32(kTileField)});
 }
 
 DenseMask::Bits DenseMask::load(TileBuilder &b, Value position,
@@ -202,7 +208,7 @@ DenseMask::Bits DenseMask::load(TileBuilder &b, Value position,
   RankedTensorType type = tile::getReducedType(
       RankedTensorType::get(scores.getShape(), b.getI32Type(), sorted),
       {scores.getDimSize(0), kWordsPerRow});
-  Value cell = b.gather(listedCells, position);
+  Value cell = b.gather(entries, {position, b.i32(kCellField)});
   Value isPartial = b.atMost(0, cell);
   auto gather = [&] {
     Value row = b.add(b.rem(firstQuery, rows), b.iota(type, 0));

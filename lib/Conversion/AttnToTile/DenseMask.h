@@ -57,7 +57,7 @@ private:
   /// tile from there on that is not empty.
   Value kinds, words, positions;
   /// For each position: its key tile, and its cell if that is partial, else -1.
-  Value listedTiles, listedCells;
+  Value entries;
 };
 
 } // namespace fp8attn

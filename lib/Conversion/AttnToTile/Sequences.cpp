@@ -19,10 +19,12 @@ Divisor::Divisor(Host &host, Value value) {
 }
 
 std::pair<Value, Value> Divisor::divide(TileBuilder &b, Value dividend) const {
-  Value wide = b.shiftLeft(b.convert(dividend, b.getIndexType()), 2);
-  Value quotient =
-      b.convert(arith::MulUIExtendedOp::create(b, wide, inverse).getHigh(),
-                b.getI32Type());
+  // Bits 62 and up of the product, from two of 32 by 32 bits.
+  Value wide = b.convert(dividend, b.getIndexType());
+  Value low = b.mul(wide, b.bitAnd(inverse, UINT32_MAX));
+  Value high =
+      b.add(b.mul(wide, b.shiftRight(inverse, 32)), b.shiftRight(low, 32));
+  Value quotient = b.convert(b.shiftRight(high, 30), b.getI32Type());
   return {quotient, b.sub(dividend, b.mul(quotient, divisor))};
 }
 
