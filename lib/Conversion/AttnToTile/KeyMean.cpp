@@ -81,10 +81,12 @@ void fp8attn::storeKeyMean(TileBuilder &b, const TileOrigin &origin, Value mean,
   });
 }
 
+/// The tokens that are not in use are zeros, and stay so.
 Value fp8attn::buildCenter(TileBuilder &b, const TileOrigin &origin, Value keys,
                            Value mean) {
-  return b.select(origin.getRowsInUse(b, getTileType(keys)),
-                  b.sub(b.convert(keys, b.getF32Type()), mean), 0);
+  Value sign = b.select(origin.getRowsInUse(b, getTileType(keys)),
+                        b.constant(b.getF32Type(), -1), 0);
+  return b.fma(mean, sign, b.convert(keys, b.getF32Type()));
 }
 
 /// Subtraction is monotonic, so a channel's extremes stay its extremes.

@@ -128,13 +128,18 @@ RankedTensorType fp8attn::getTokenTile(Builder &b, int64_t channels,
 
 void fp8attn::storePacked(TileBuilder &b, const TileOrigin &origin, Value value,
                           Value memref) {
+  // Moving whole registers is free, but moving bytes is not.
+  if (auto narrow = value.getDefiningOp<tile::NarrowOp>();
+      narrow && narrow->use_empty())
+    value = narrow.getOperand();
   value = b.permute(value, 0,
                     invertPermutationVector(
                         llvm::to_vector_of<int64_t>(attn::kPackedKeyBits)));
   value = b.permute(value, 1,
                     invertPermutationVector(
                         llvm::to_vector_of<int64_t>(attn::kPackedChannelBits)));
-  value = tile::TransposeOp::create(b, value);
+  value = b.convert(tile::TransposeOp::create(b, value),
+                    getElementTypeOrSelf(memref));
 
   const Sequence &sequence = origin.sequence;
   Value rows =
