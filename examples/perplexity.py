@@ -51,7 +51,9 @@ def main():
     parser.add_argument("--tokens", type=int, default=4096, help="how many to read")
     parser.add_argument("--context", type=int, default=1024, help="the tokens of one window")
     parser.add_argument("--recipe", default="auto", choices=fp8attn.recipes())
-    parser.add_argument("--rotate", action="store_true", help="rotate Q and K before rounding")
+    parser.add_argument(
+        "--rotate", action=argparse.BooleanOptionalAction, help="Q and K; by default with 'auto'"
+    )
     parser.add_argument("--dtype", default="bfloat16", choices=["bfloat16", "float16"])
     arguments = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -68,7 +70,8 @@ def main():
         windows = torch.tensor(tokens, device=device).split(arguments.context)
         model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
         model.to(device).config.fp8attn_recipe = arguments.recipe
-        model.config.fp8attn_rotate = arguments.rotate
+        if arguments.rotate is not None:
+            model.config.fp8attn_rotate = arguments.rotate
 
         exact, ours, divergence = torch.cat(
             [compare(model, x, implementations) for x in windows], 1

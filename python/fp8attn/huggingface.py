@@ -7,6 +7,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
 from fp8attn._attention import attention
+from fp8attn._autograd import needs_gradient
 from fp8attn._errors import ArgumentError
 from fp8attn._sdpa import check_no_dropout, mask_options
 
@@ -40,6 +41,9 @@ def forward(
     if position_bias is not None:
         bias = position_bias if bias is None else bias + position_bias
     config = getattr(module, "config", None)
+    recipe = getattr(config, "fp8attn_recipe", "auto")
+    # Trained queries and keys hang on a few channels. There is no rotation with a gradient.
+    rotates = recipe == "auto" and not needs_gradient(query, key, value, s_aux)
     out = attention(
         query,
         key,
@@ -53,8 +57,8 @@ def forward(
         sinks=s_aux,
         mask=mask,
         bias=bias,
-        recipe=getattr(config, "fp8attn_recipe", "auto"),
-        rotate=getattr(config, "fp8attn_rotate", False),
+        recipe=recipe,
+        rotate=getattr(config, "fp8attn_rotate", rotates),
     )
     return out, None
 

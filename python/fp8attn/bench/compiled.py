@@ -26,7 +26,7 @@ _MASKLESS = "sdpa-is-causal"
 
 CONTESTANTS = {
     "fp8attn": 'backend="fp8attn", recipe "auto"',
-    "inductor": "Inductor alone; while it is traced, Transformers builds a dense causal mask",
+    "inductor": "Inductor alone; before torch 2.14, Transformers builds it a dense causal mask",
     "inductor-causal": "Inductor alone, on a model changed to pass is_causal instead",
     "eager": "not compiled",
 }
