@@ -1,7 +1,8 @@
 """``torch.compile(backend="fp8attn")`` and ``fp8attn.explain``, against the models' own results."""
 
 import math
-from importlib.metadata import EntryPoint
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -103,10 +104,17 @@ def test_options_that_fail(options, message):
         torch.compile(graphs.unquantized, backend="fp8attn", options=options)(*operands())
 
 
-def test_the_entry_point_names_the_backend():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    value = project["entry-points"]["torch_dynamo_backends"]["fp8attn"]
-    assert EntryPoint("fp8attn", value, "").load() is torch._dynamo.lookup_backend("fp8attn")
+def test_torch_finds_the_backend_of_an_installed_package(tmp_path):
+    root = Path(__file__).parents[2]
+    project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
+    target = project["entry-points"]["torch_dynamo_backends"]["fp8attn"]
+    (metadata := tmp_path / "fp8attn-0.dist-info").mkdir()
+    (metadata / "entry_points.txt").write_text(f"[torch_dynamo_backends]\nfp8attn = {target}")
+    code = (
+        f"import sys, torch; sys.path += {[str(tmp_path), str(root / 'python')]}\n"
+        "print(torch._dynamo.lookup_backend('fp8attn').__module__)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "fp8attn.fx\n"
 
 
 def test_gradients_are_those_of_the_model():
@@ -230,27 +238,73 @@ GROUPED = {
 EXPERTS = {**GROUPED, "num_local_experts": 2, "num_experts_per_tok": 1}
 
 
+LATENT = {
+    **SIZES,
+    "hidden_act": "relu",
+    "num_key_value_heads": 2,
+    "q_lora_rank": 16,
+    "v_head_dim": 32,
+}
+T5 = {"vocab_size": 64, "d_model": 64, "d_ff": 32, "num_layers": 1, "num_heads": 2}
+
+
+def transformer(name, config, implementation):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(name, **config)
+    kind = transformers.AutoModelForTextEncoding if name == "t5" else transformers.AutoModel
+    return kind.from_config(config, attn_implementation=implementation).eval().to(DEVICE)
+
+
+def prompt(length):
+    tokens = torch.randint(64, (2, length), device=DEVICE)
+    return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens).tril(length - 4)}
+
+
 @pytest.mark.filterwarnings("ignore:Dynamo detected")
 @pytest.mark.parametrize(
     ("name", "config", "implementation", "mask"),
     [
-        ("llama", GROUPED, "sdpa", "causal top_left"),
         ("gemma2", GROUPED, "eager", "causal top_left, left = 7 + soft cap"),
         ("gpt_oss", EXPERTS, "eager", "causal top_left, left = 7 + sinks"),
+        ("deepseek_v3", LATENT, "sdpa", "causal top_left"),
         ("bert", SIZES, "eager", "none"),
+        ("t5", T5, "sdpa", "bias"),
     ],
 )
-def test_transformers(name, config, implementation, mask):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(name, **config)
-    model = transformers.AutoModel.from_config(config, attn_implementation=implementation)
-    model, tokens = model.eval().to(DEVICE), torch.randint(64, (2, 24), device=DEVICE)
-    assert only(fp8attn.explain(model, tokens, recipe="auto")).mask == mask
-    if name != "gpt_oss":
-        backend, padding = Uncompiled("auto"), torch.ones_like(tokens).tril(20)
-        actual = torch.compile(model, backend=backend)(tokens, attention_mask=padding)[0]
-        assert error(actual, model(tokens, attention_mask=padding)[0]) < RECIPE_TOLERANCE
-        assert ops(*backend.graphs) == [FUSED]
+def test_the_masks_of_transformers(name, config, implementation, mask):
+    model = transformer(name, config, implementation)
+    assert only(fp8attn.explain(model, prompt(24)["input_ids"], recipe="auto")).mask == mask
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo detected")
+@pytest.mark.parametrize(
+    ("name", "config", "implementation"),
+    [
+        ("llama", GROUPED, "sdpa"),
+        ("gpt2", SIZES, "eager"),
+        pytest.param("gemma2", GROUPED, "eager", marks=pytest.mark.gpu),
+        pytest.param("bert", SIZES, "sdpa", marks=pytest.mark.gpu),
+        pytest.param("t5", T5, "eager", marks=pytest.mark.gpu),
+    ],
+)
+def test_transformers_on_padded_prompts(name, config, implementation):
+    model = transformer(name, {**config, "initializer_range": 0.1}, implementation)
+    compiled = torch.compile(model, backend=(backend := Uncompiled("auto")))
+    inputs = prompt(24)
+    assert 0 < error(compiled(**inputs)[0], model(**inputs)[0]) < RECIPE_TOLERANCE
+    assert ops(*backend.graphs) == [FUSED]
+
+
+def test_torch_s_own_layers():
+    layer = torch.nn.TransformerEncoderLayer(64, 2, 32, batch_first=True, device=DEVICE).eval()
+    x = operands(dtype=torch.float32)[0][0]
+    assert "set_fastpath_enabled(False)" in only(fp8attn.explain(layer, x, recipe="auto")).fix
+
+    def attend(x):
+        return layer.self_attn(x, x, x.flip(1))[0]
+
+    actual = torch.compile(attend, backend=Uncompiled("auto"))(x)
+    assert 0 < error(actual, attend(x)) < RECIPE_TOLERANCE
 
 
 @pytest.mark.gpu

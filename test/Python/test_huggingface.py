@@ -7,6 +7,7 @@ import transformers
 import fp8attn.huggingface
 import harness
 import reference
+from fp8attn.bench import inputs
 
 SIZES = {
     "vocab_size": 100,
@@ -38,12 +39,12 @@ def build(name, **options):
 
 def attention_outputs(model, tokens, mask):
     """What the attention layer gives for a prompt, a chunk after it, and one more token."""
-    outputs, cache = [], None
+    outputs, cache = [], {}
     hook = model.layers[0].self_attn.register_forward_hook(lambda *call: outputs.append(call[2][0]))
     with hook, torch.inference_mode():
         for start, end in ((0, 50), (50, 59), (59, 60)):
-            step = model(tokens[:, start:end], mask[:, :end], past_key_values=cache, use_cache=True)
-            cache = step.past_key_values
+            step = model(tokens[:, start:end], mask[:, :end], use_cache=True, **cache)
+            cache = {name: x for name, x in step.items() if isinstance(x, transformers.Cache)}
     return torch.cat(outputs, 1)[mask.bool()]
 
 
@@ -58,6 +59,25 @@ def test_matches_eager_attention(name, padding):
     model.set_attn_implementation("eager")
     expected = attention_outputs(model, tokens, mask)
     assert 0 < reference.relative_error(actual, expected) <= harness.UNQUANTIZED_GATE
+
+
+def test_large_channels_are_rotated_unless_there_is_a_gradient():
+    q, k, v = (
+        x.transpose(1, 2)
+        for x in inputs.generate("outliers", *[(1, 256, 2, 64)] * 2, harness.DEVICE)
+    )
+    module = torch.nn.Module()
+
+    def error(q):
+        out, _ = fp8attn.huggingface.forward(module, q, k, v, None, is_causal=False)
+        return reference.relative_error(out.transpose(1, 2), reference.attention(q, k, v).out)
+
+    with torch.no_grad():
+        rotated = error(q)
+        module.config = transformers.PreTrainedConfig(fp8attn_rotate=False)
+        assert rotated < 0.9 * error(q)
+    del module.config
+    assert fp8attn.huggingface.forward(module, q.requires_grad_(), k, v, None)[0].requires_grad
 
 
 def test_dropout_is_refused():

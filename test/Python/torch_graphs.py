@@ -89,7 +89,8 @@ def bias_and_cache(q, k, v):
 
 
 def chained(q, k, v):
-    return sdpa(sdpa(q, k, v), k, v)
+    straight_through = (x + (fake_quantize(x) - x).detach() for x in (sdpa(q, k, v), k, v))
+    return unquantized(*straight_through)
 
 
 #: What each one's mask is found to be.

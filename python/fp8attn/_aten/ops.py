@@ -170,6 +170,10 @@ def _scaled(c: Call, x: Operand, factor: Scalar) -> Operand:
 
 
 def _add(c: Call, x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
+    # Fake quantization passes gradients straight through as ``x + (rounded - x).detach()``.
+    for whole, change in ((x, y), (y, x)) if alpha == 1 else ():
+        if isinstance(change, Value) and change.op == "sub" and change.inputs[1] is whole:
+            return c.value(change.inputs[0])
     return c.apply("or" if c.dtype == "i1" else "add", x, _scaled(c, y, alpha))
 
 
