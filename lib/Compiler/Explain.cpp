@@ -24,7 +24,8 @@ static FailureOr<std::string> explainGraph(Source &source,
     pipeline.target = given.target;
   if (!Target::find(pipeline.target))
     return emitError(source.getLocation(), "unknown target '")
-           << pipeline.target.getValue() << "'";
+           << pipeline.target.getValue() << "'; the targets are "
+           << Target::describeAll();
   auto lower = [&](ModuleOp module) {
     PassManager passes(&context);
     buildProgramPipeline(passes, pipeline);

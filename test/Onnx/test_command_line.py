@@ -224,6 +224,17 @@ def test_a_truncated_or_foreign_file(command, line):
         command(line, error="bad is not an ONNX model, or is truncated")
 
 
+def test_bad_arguments(command):
+    write()
+    os.mkfifo("pipe")
+    command("explain pipe", error="pipe is not a regular file")
+    command("explain m.onnx --target sm_80", error="unknown target 'sm_80'; the targets are sm_90a")
+    np.savez_compressed("in.npz", q=np.arange(999))
+    archive = Path("in.npz").read_bytes()
+    Path("in.npz").write_bytes(archive[:60] + bytes(40) + archive[100:])
+    command("run m.onnx --inputs in.npz", error="in.npz is not an .npz file of numbers")
+
+
 def test_a_damaged_model_never_gives_a_traceback(capsys):
     b, output = models.layers(1, width=16)
     model = np.frombuffer(b.model(output).SerializeToString(), np.uint8)

@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -108,6 +109,8 @@ class Model:
     @staticmethod
     def load(path: StrPath, weights: bool = True) -> "Model":
         """Without `weights` the embedded ones stay on disk too, and the model cannot be saved."""
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise Error(f"{path} is not a regular file")
         proto = ModelProto()
         with open(path, "rb") as file:
             try:
