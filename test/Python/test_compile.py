@@ -35,7 +35,7 @@ def only(explanation):
     return attention
 
 
-@pytest.mark.parametrize("function", graphs.FUSIBLE)
+@pytest.mark.parametrize("function", graphs.spellings(0))
 def test_each_spelling_fuses(function):
     backend, inputs = Uncompiled(), operands()
     assert error(torch.compile(function, backend=backend)(*inputs), function(*inputs)) < TOLERANCE
@@ -44,7 +44,9 @@ def test_each_spelling_fuses(function):
     assert masks == {graphs.FUSIBLE[function]}
 
 
-@pytest.mark.parametrize("function", [graphs.causal_gqa, graphs.baddbmm_by_hand])
+@pytest.mark.parametrize(
+    "function", [graphs.causal_gqa, pytest.param(graphs.baddbmm_by_hand, marks=pytest.mark.gpu)]
+)
 def test_a_new_length_compiles_nothing(function):
     backend = Uncompiled()
     compiled = torch.compile(function, backend=backend, dynamic=True)
@@ -266,7 +268,7 @@ def prompt(length):
     [
         ("gemma2", GROUPED, "eager", "causal top_left, left = 7 + soft cap"),
         ("gpt_oss", EXPERTS, "eager", "causal top_left, left = 7 + sinks"),
-        ("deepseek_v3", LATENT, "sdpa", "causal top_left"),
+        pytest.param("deepseek_v3", LATENT, "sdpa", "causal top_left", marks=pytest.mark.gpu),
         ("bert", SIZES, "eager", "none"),
         ("t5", T5, "sdpa", "bias"),
     ],

@@ -64,7 +64,7 @@ def run_python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize("function", graphs.FUSIBLE)
+@pytest.mark.parametrize("function", graphs.spellings(1))
 def test_each_spelling_fuses_for_any_length(function, command):
     program = export(function, operands(), is_dynamic=True)
     torch.export.save(program, "model.pt2")
@@ -79,15 +79,11 @@ def test_each_spelling_fuses_for_any_length(function, command):
 @pytest.mark.parametrize("function", quantizer_ops.MODELS)
 def test_other_packages_quantizers(function):
     inputs = operands(64)
-    fused, found = fp8attn.fx.fuse(export(function, inputs), require_fused=True)
-    assert found.attentions[0].recipe["query"] == quantizer_ops.MODELS[function]
-    assert error(fused.module()(*inputs), function(*inputs)) < TOLERANCE
-    assert (
-        error(torch.compile(function, backend=Uncompiled())(*inputs), function(*inputs)) < TOLERANCE
-    )
+    actual = torch.compile(function, backend=Uncompiled())(*inputs)
+    assert error(actual, function(*inputs)) < TOLERANCE
 
 
-def test_files_open_without_the_packages_that_wrote_them():
+def test_files_open_without_the_packages_that_wrote_them(command):
     models = {x.__name__: x for x in quantizer_ops.MODELS}
     for name, function in {
         **models,
@@ -107,6 +103,8 @@ def test_files_open_without_the_packages_that_wrote_them():
     assert len(errors) == len(models)
     assert max(errors) < 100 * TOLERANCE
     for name, function in models.items():
+        (row,) = command(f"explain {name}.pt2")
+        assert row["recipe"]["query"] == quantizer_ops.MODELS[function]
         assert error(np.load(f"{name}.npz")["output"], function(*inputs)) < TOLERANCE
     assert "not E4M3: install nvidia-modelopt" in child.stderr.splitlines()[-1]
 

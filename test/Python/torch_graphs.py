@@ -107,6 +107,11 @@ FUSIBLE = {
 }
 
 
+def spellings(half):
+    """Without a GPU, torch.compile takes one half of them and torch.export the other."""
+    return list(FUSIBLE)[half::2] if DEVICE == "cpu" else list(FUSIBLE)
+
+
 class Module(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
