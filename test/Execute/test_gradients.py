@@ -198,7 +198,26 @@ def test_families_against_the_dequantized_operands(family):
     grad_out = gradients.output_grad(qkv[0], qkv[2])
     results = fp8attn.attention_backward(*operands, out, lse, grad_out, layout="bhsd")
     expected = gradients.expected(map(harness.dequantized, operands), grad_out)
-    print(gradients.assert_close(results, expected))
+    gradients.assert_close(results, expected)
+
+
+@pytest.mark.parametrize("skewed", ["scores", "products"])
+def test_mx_blocks_that_cannot_share_a_scale(skewed):
+    """In one batch entry, some channels move from one operand of a product to the other."""
+    inputs = tensors(300, heads=4, kv_heads=2, batch=2)
+    inputs.append(gradients.output_grad(inputs[0], inputs[2]))
+    sizes = torch.ones(2, 1, 1, 128, dtype=torch.bfloat16, device=DEVICE)
+    sizes[1, ..., :32] = 2.0**20
+    q, k, v, grad_out = inputs
+    if skewed == "scores":
+        qkv, factors = (q * sizes, k / sizes, v), (sizes, 1 / sizes, 1)
+    else:
+        qkv, factors, grad_out = (q, k, v * sizes), (1, 1, sizes), grad_out / sizes
+    results = gradients.actual(qkv, grad_out, recipe="mxfp8", causal="top_left")
+    expected = gradients.expected(inputs[:3], inputs[3], causal="top_left")
+    results = [x * factor for x, factor in zip(results, factors, strict=True)]
+    for entry in range(2):
+        gradients.assert_close([x[[entry]] for x in results], [x[[entry]] for x in expected])
 
 
 @pytest.mark.parametrize("bad", range(4), ids=["q", "k", "v", "grad_out"])

@@ -83,9 +83,8 @@ private:
   TileFactors readFactors(TileBuilder &b, Value slot) const;
   Value startProduct(TileBuilder &b, const Rows &rows, Input left, Value right,
                      int64_t column, int64_t columns);
-  Round runTile(TileBuilder &b, const Rows &rows, Round round);
-  Round runSegment(TileBuilder &b, const Rows &rows, Value first, Round round);
-  Round runRows(TileBuilder &b, const Rows &rows, Round round);
+  Round runTile(TileBuilder &b, Rows rows, Round round);
+  Round runSegment(TileBuilder &b, const Rows &rows, Value count, Round round);
   void buildGroup(TileBuilder &b, Value row);
 
   const GradientTerms &terms;
@@ -118,7 +117,8 @@ static Value finish(TileBuilder &b, Value product, Value slot) {
 
 Backward::Rows Backward::acquireRows(TileBuilder &b, const GradientWork &work,
                                      Value row) {
-  Rows rows = {work, rings.acquire(b, ScoreRows, ScoreColumns), row, {}};
+  Rows rows = {
+      work, rings.acquire(b, {ScoreRows, ProductRows, RowTerms}), row, {}};
   if (Value slot = std::exchange(rows.operands[RowTerms], nullptr)) {
     rows.terms = terms.readRows(b, slot, row, plan.getAccumulator(kTileSize));
     release(b, slot);
@@ -180,14 +180,24 @@ static Value startSum(TileBuilder &b, const RunningSum &sum, Value codes,
 /// Each product has arithmetic to hide it: the scores the rounding of the
 /// previous tile's weights, their product the exponentials, dO V^T the rounding
 /// of P, and the product for dV the scores' gradients.
-Round Backward::runTile(TileBuilder &b, const Rows &rows, Round round) {
+Round Backward::runTile(TileBuilder &b, Rows rows, Round round) {
+  // This adds zero, but keeps ptxas from holding each of a deep product's
+  // descriptors in registers throughout the loop.
+  if (rows.row && plan.scoreDepth > kTileSize)
+    rows.row = b.add(rows.row, b.shiftRight(round.cursor.tile, 31));
   const GradientWork &work = rows.work;
   TileOrigin columns = work.getColumns(b, round.cursor);
   round.cursor = work.getNext(b, round.cursor);
   RunningSum &first = round.sums.front(), &last = round.sums.back();
   bool hasPrevious = bool(round.weights.values);
-  Slots slots =
-      rings.acquire(b, ScoreColumns, hasPrevious ? kNumInputs : Summands);
+  // What is needed later gets more time to arrive.
+  constexpr Input kLater[] = {ProductColumns, FirstSummands, Deltas};
+  SmallVector<Input> inputs = {ScoreColumns, Factors, ColumnTerms};
+  if (plan.startsTogether)
+    llvm::append_range(inputs, kLater);
+  if (hasPrevious)
+    inputs.push_back(Summands);
+  Slots slots = rings.acquire(b, inputs);
 
   int64_t width = plan.scoreColumns;
   Values scores;
@@ -210,7 +220,7 @@ Round Backward::runTile(TileBuilder &b, const Rows &rows, Round round) {
   startScores();
   Value codes = hasPrevious ? last.encode(b, round.weights) : nullptr;
   QueryTiles tileTerms = readTerms(0);
-  while (width * std::ssize(scores) < kTileSize)
+  if (width < kTileSize)
     startScores();
   if (plan.startsTogether)
     startProducts();
@@ -230,6 +240,8 @@ Round Backward::runTile(TileBuilder &b, const Rows &rows, Round round) {
                                  std::exchange(tileTerms, next), tile);
     piece.token = b.add(piece.token, width);
   }
+  // Read anew, the other factors have left their registers to the scores.
+  factors = readFactors(b, slots[Factors]);
   Weights weights = {tile::ConcatOp::create(b, scores),
                      pass.getUnit(b, factors, rows.terms)};
   release(b, {slots[Factors], slots[ColumnTerms]});
@@ -237,6 +249,7 @@ Round Backward::runTile(TileBuilder &b, const Rows &rows, Round round) {
   // The previous codes leave their registers to dO V^T.
   if (!plan.startsTogether)
     finishPrevious();
+  slots = rings.acquire(b, kLater, slots);
   startProducts();
   codes = slots[FirstSummands] ? first.encode(b, weights) : nullptr;
   Value delta = slots[Deltas]
@@ -264,39 +277,18 @@ Round Backward::runTile(TileBuilder &b, const Rows &rows, Round round) {
   return round;
 }
 
-/// Takes the tiles from step `first` up to the next flush.
-Round Backward::runSegment(TileBuilder &b, const Rows &rows, Value first,
+/// Takes one or more tiles, and leaves no weights.
+Round Backward::runSegment(TileBuilder &b, const Rows &rows, Value count,
                            Round round) {
-  const GradientWork &work = rows.work;
-  Value end = b.min(b.add(first, kTilesPerFlush), work.steps);
-  round = round.with(b.buildFor(
-      first, end, b.i32(1), round.flatten(), [&](Value, ValueRange carried) {
-        return runTile(b, rows, round.with(carried)).flatten();
-      }));
-  auto flush = [&] {
-    Round next = round;
-    for (auto [role, sum] : llvm::zip_equal(plan.gradients, next.sums))
-      sum = pass.flush(b, work, role, sum, b.less(1, first));
-    return next.flatten();
-  };
-  return round.with(b.buildIf(b.less(end, work.steps), flush,
-                              [&] { return round.flatten(); }));
-}
-
-Round Backward::runRows(TileBuilder &b, const Rows &rows, Round round) {
   round = runTile(b, rows, round);
-  round = round.with(b.buildFor(
-      b.i32(1), rows.work.steps, b.i32(kTilesPerFlush), round.flatten(),
-      [&](Value first, ValueRange carried) {
-        return runSegment(b, rows, first, round.with(carried)).flatten();
-      }));
-  if (!plan.keepsRows)
-    release(b, rows.operands);
-
-  Value summands = rings.acquire(b, Summands, kNumInputs)[Summands];
+  round = round.with(
+      b.buildFor(b.i32(1), count, b.i32(1), round.flatten(),
+                 [&](Value, ValueRange carried) {
+                   return runTile(b, rows, round.with(carried)).flatten();
+                 }));
+  Value summands = rings.acquire(b, Summands)[Summands];
   RunningSum &last = round.sums.back();
-  Weights weights = std::exchange(round.weights, {});
-  Value codes = last.encode(b, weights);
+  Value codes = last.encode(b, std::exchange(round.weights, {}));
   last.accumulator = finish(b, startSum(b, last, codes, summands), summands);
   return round;
 }
@@ -304,19 +296,44 @@ Round Backward::runRows(TileBuilder &b, const Rows &rows, Round round) {
 void Backward::buildGroup(TileBuilder &b, Value row) {
   pass.forEachWork(b, [&](GradientWork work) {
     work.rows.token = b.add(work.rows.token, row);
+    Rows rows = acquireRows(b, work, row);
     Round start = {work.getFirst(b)};
     for (Role role : plan.gradients)
       start.sums.push_back(
           RunningSum::getZero(b, plan.getAccumulator(plan.getChannels(role))));
     if (pass.needsRowSums())
       start.rowSums = b.constant(start.sums.front().gain.getType(), 0);
-    Round end = start.with(b.buildIf(
-        b.less(0, work.steps),
-        [&] { return runRows(b, acquireRows(b, work, row), start).flatten(); },
-        [&] { return start.flatten(); }));
-    for (auto [role, sum] : llvm::zip_equal(plan.gradients, end.sums))
-      pass.finish(b, work, role, sum, b.less(kTilesPerFlush + 1, work.steps),
-                  end.rowSums);
+
+    // Rows without any tile get one flush too, of zeros.
+    auto prepend = [](Value left, Value isFirst, Values values) {
+      values.insert(values.begin(), {left, isFirst});
+      return values;
+    };
+    auto goesOn = [&](ValueRange carried) {
+      return b.bitOr(b.less(0, carried[0]), carried[1]);
+    };
+    auto flushSegment = [&](ValueRange carried) {
+      Value left = carried[0], isFirst = carried[1];
+      Round round = start.with(carried.drop_front(2));
+      round = round.with(b.buildIf(
+          b.less(0, left),
+          [&] {
+            return runSegment(b, rows, b.min(left, kTilesPerFlush), round)
+                .flatten();
+          },
+          [&] { return round.flatten(); }));
+      left = b.sub(left, kTilesPerFlush);
+      Value isLast = b.atMost(left, 0);
+      if (!plan.keepsRows)
+        b.buildIf(isLast, [&] { release(b, rows.operands); });
+      Value rowSums = std::exchange(round.rowSums, start.rowSums);
+      for (auto [role, sum] : llvm::zip_equal(plan.gradients, round.sums))
+        sum = pass.flush(b, work, role, sum, isFirst, isLast, rowSums);
+      return prepend(left, b.constant(b.getI1Type(), 0), round.flatten());
+    };
+    b.buildWhile(
+        prepend(work.steps, b.constant(b.getI1Type(), 1), start.flatten()),
+        goesOn, flushSegment);
   });
 }
 

@@ -5,6 +5,7 @@
 #include "GradientOperands.h"
 #include "GradientTerms.h"
 #include "Rebase.h"
+#include "Schedule.h"
 
 #include "fp8attn/Dialect/Attn/IR/Packing.h"
 
@@ -16,7 +17,7 @@ using tile::SlotType;
 
 constexpr int64_t kTileSize = attn::kPackedKeys;
 /// What is left beside the barriers, and the ring that hands out work.
-constexpr int64_t kRingBytes = 227 * 1024 - 2 * SlotType::kAlignment;
+constexpr int64_t kRingBytes = kSharedMemoryBytes - 2 * SlotType::kAlignment;
 /// What is left beside addresses, scales and values on their way.
 constexpr int64_t kTileRegisters = 208;
 
@@ -46,7 +47,7 @@ SmallVector<BackwardPlan, 3> BackwardPlan::getPasses(attn::FusedGradOp op) {
 
   // One pass for dK and dV computes the scores only once.
   BackwardPlan both(op, {Role::Value, Role::Key});
-  if (isWanted(op, Role::Key) && isWanted(op, Role::Value) &&
+  if (isWanted(op, Role::Key) && isWanted(op, Role::Value) && !getGuard(op) &&
       hasPlainScores(op) && countLeastRegisters(both) <= kTileRegisters) {
     passes.pop_back();
     passes.back() = both;
@@ -56,16 +57,19 @@ SmallVector<BackwardPlan, 3> BackwardPlan::getPasses(attn::FusedGradOp op) {
 
 BackwardPlan::BackwardPlan(attn::FusedGradOp op, ArrayRef<Role> gradients)
     : gradients(gradients) {
-  auto getDepth = [](attn::TensorValue tensor) -> int64_t {
+  auto pad = [](attn::TensorValue tensor) -> int64_t {
     return llvm::alignTo(tensor.getType().getDimSize(attn::Channels),
                          tile::kMmaDepthBytes);
   };
-  scoreDepth = getDepth(op.getQuery());
-  productDepth = getDepth(op.getValue());
+  scoreDepth = pad(op.getQuery());
+  productDepth = pad(op.getValue());
 
   int64_t free =
       hasPlainScores(op) ? kTileRegisters - countLeastRegisters(*this) : 0;
   auto take = [&](int64_t count) { return (free -= count) >= 0; };
+  // Columns of queries bring an offset each, and a thread has a quarter.
+  if (hasKeyRows())
+    take(kTileSize / 4);
   startsTogether = hasProducts() && take(countRegisters(kTileSize, 2));
   keepsRows =
       take(countRegisters(scoreDepth + hasProducts() * productDepth, 1));
@@ -119,20 +123,37 @@ BackwardPlan::BackwardPlan(attn::FusedGradOp op, ArrayRef<Role> gradients)
     for (Input input : {RowTerms, Factors, ColumnTerms, Deltas})
       slots[input] = nullptr;
 
-  int64_t rowBytes = 0, columnBytes = 0;
-  for (auto [input, slot] : llvm::enumerate(slots))
-    (input < ScoreColumns ? rowBytes : columnBytes) +=
-        slot ? slot.getBytes() : 0;
-  int64_t columnDepth = 4;
-  while (columnDepth > 1 && rowBytes + columnDepth * columnBytes > kRingBytes)
-    columnDepth /= 2;
-  // A second slot lets the next work item's rows arrive early.
-  bool hasRoom = 2 * rowBytes + columnDepth * columnBytes <= kRingBytes;
-  int64_t rowDepth = !keepsRows && hasRoom ? 2 : 1;
+  // The depths of the rings of rows, of what the scores need, and of the rest,
+  // which is held longer. A second slot of rows is for the next work item.
+  enum Group { Rows, Early, Late };
+  using Depths = std::array<int64_t, 3>;
+  Depths depths = {1, 1, 1};
+  auto getDepth = [](const Depths &depths, size_t input) {
+    return depths[input < ScoreColumns     ? Rows
+                  : input < ProductColumns ? Early
+                                           : Late];
+  };
+  auto deepen = [&](Group group) {
+    Depths deeper = depths;
+    deeper[group] *= 2;
+    int64_t bytes = 0;
+    for (auto [input, slot] : llvm::enumerate(slots))
+      if (slot)
+        bytes += getDepth(deeper, input) *
+                 llvm::alignTo(slot.getBytes(), SlotType::kAlignment);
+    if (bytes <= kRingBytes)
+      depths = deeper;
+  };
+  deepen(Late);
+  deepen(Early);
+  if (!keepsRows)
+    deepen(Rows);
+  deepen(Late);
+  deepen(Early);
   for (auto [input, slot] : llvm::enumerate(slots))
     if (slot)
-      rings[input] = tile::RingType::get(
-          context, input < ScoreColumns ? rowDepth : columnDepth, slot);
+      rings[input] =
+          tile::RingType::get(context, getDepth(depths, input), slot);
 }
 
 RankedTensorType BackwardPlan::getAccumulator(int64_t columns) const {

@@ -26,7 +26,7 @@ class BlockScaledBackward {
 public:
   BlockScaledBackward(Host &host, attn::FusedGradOp op,
                       const BackwardPlan &plan)
-      : host(host), op(op), plan(plan),
+      : host(host), op(op), plan(plan), role(plan.gradients.front()),
         pass(host, op, plan.gradients, /*counter=*/nullptr),
         rings(host, op, /*terms=*/nullptr, plan, pass),
         type(plan.getAccumulator(kMXBlock)) {}
@@ -50,17 +50,19 @@ private:
                    RankedTensorType tile);
   Value loadTerm(TileBuilder &b, const Block &block, Value memref);
   Value multiplyChannels(TileBuilder &b, const Block &block, bool isScores);
-  Value addTokens(TileBuilder &b, const Block &block, Role role, Value weights,
+  Value addTokens(TileBuilder &b, const Block &block, Value weights,
                   Value total);
-  Values addBlock(TileBuilder &b, const Block &block, ValueRange totals);
+  Value addBlock(TileBuilder &b, const Block &block, Value total);
   void buildGroup(TileBuilder &b, Value row);
 
   Host &host;
   attn::FusedGradOp op;
   const BackwardPlan &plan;
+  /// Each gradient has a pass of its own.
+  Role role;
   GradientPass pass;
   GradientRings rings;
-  /// Of each product.
+  /// Of a block's scores.
   RankedTensorType type;
 };
 } // namespace
@@ -115,7 +117,7 @@ Value BlockScaledBackward::multiplyChannels(TileBuilder &b, const Block &block,
 
 /// Gives each row of the f32 `weights` a scale of its own, as an MX block has.
 Value BlockScaledBackward::addTokens(TileBuilder &b, const Block &block,
-                                     Role role, Value weights, Value total) {
+                                     Value weights, Value total) {
   Value unit = b.max(b.mul(b.reduce(vector::CombiningKind::MAXNUMF,
                                     b.abs(weights), {tile::kMmaRows, 1}),
                            1 / RunningSum::kLargestCode),
@@ -123,33 +125,34 @@ Value BlockScaledBackward::addTokens(TileBuilder &b, const Block &block,
   Value codes = RunningSum::getCodes(b, b.mul(weights, b.reciprocal(unit)));
 
   auto bits = llvm::to_vector_of<int64_t>(attn::kPackedChannelBits);
-  RankedTensorType channels = getTileType(b.permute(b.iota(type, 1), 1, bits));
+  // A wide product does not fit in the registers beside its total.
+  int64_t all = plan.getChannels(role), width = all <= 128 ? all : kMXBlock;
+  RankedTensorType piece = plan.getAccumulator(width);
+  RankedTensorType channels = getTileType(b.permute(b.iota(piece, 1), 1, bits));
   GradientRole summands = role == Role::Query ? GradientRole::ColumnwiseKey
                           : role == Role::Key
                               ? GradientRole::ColumnwiseQuery
                               : GradientRole::ColumnwiseOutputGrad;
-  Value slot = block.columnSlots[role == plan.gradients.back() ? Summands
-                                                               : FirstSummands];
   Values pieces;
   TileOrigin origin = block.columns;
-  for (int64_t channel = 0; channel < plan.getChannels(role);
-       channel += kMXBlock) {
+  for (int64_t channel = 0; channel < all; channel += width) {
     Value product = tile::MmaOp::create(
-        b, b.getType<tile::PendingType>(type), codes, /*lhsRow=*/nullptr, slot,
-        b.i32(channel), /*init=*/nullptr, block.column, kMXBlock);
+        b, b.getType<tile::PendingType>(piece), codes, /*lhsRow=*/nullptr,
+        block.columnSlots[Summands], b.i32(channel), /*init=*/nullptr,
+        block.column, kMXBlock);
     origin.channel = b.i32(channel);
     Value scales = b.permute(
         loadScales(b, summands, origin, channels.clone(b.getF32Type())), 1,
         invertPermutationVector(bits));
     pieces.push_back(tile::AnchorOp::create(
         b, b.fma(b.mul(tile::WaitOp::create(b, product), unit), scales,
-                 b.slice(total, channel, kMXBlock))));
+                 b.slice(total, channel, width))));
   }
   return tile::ConcatOp::create(b, pieces);
 }
 
-Values BlockScaledBackward::addBlock(TileBuilder &b, const Block &block,
-                                     ValueRange totals) {
+Value BlockScaledBackward::addBlock(TileBuilder &b, const Block &block,
+                                    Value total) {
   Exponent exponent(op);
   Value scale = b.constant(b.getF32Type(), op.getSoftmaxScale());
   Value lse = loadTerm(b, block, host.getBuffer(op.getLse()));
@@ -159,58 +162,47 @@ Values BlockScaledBackward::addBlock(TileBuilder &b, const Block &block,
                             multiplyChannels(b, block, /*isScores=*/true));
   p = b.mul(b.convert(p, b.getF32Type()), 1 / exponent.top);
 
-  Values sums;
-  for (auto [role, total] : llvm::zip_equal(plan.gradients, totals)) {
-    Value weights = p;
-    if (role != Role::Value) {
-      Value delta =
-          loadTerm(b, block, GradientTerms::getExactDeltas(host, getGuard(op)));
-      Value differences =
-          b.sub(multiplyChannels(b, block, /*isScores=*/false), delta);
-      // A column that is masked may hold anything.
-      weights = b.select(b.equal(p, 0), 0, b.mul(b.mul(p, scale), differences));
-    }
-    sums.push_back(addTokens(b, block, role, weights, total));
-  }
-  return sums;
+  if (role == Role::Value)
+    return addTokens(b, block, p, total);
+
+  Value delta =
+      loadTerm(b, block, GradientTerms::getExactDeltas(host, getGuard(op)));
+  Value differences =
+      b.sub(multiplyChannels(b, block, /*isScores=*/false), delta);
+  // A column that is masked may hold anything.
+  return addTokens(
+      b, block, b.select(b.equal(p, 0), 0, b.mul(b.mul(p, scale), differences)),
+      total);
 }
 
 void BlockScaledBackward::buildGroup(TileBuilder &b, Value row) {
   pass.forEachWork(b, [&](GradientWork work) {
     work.rows.token = b.add(work.rows.token, row);
-    auto addTiles = [&](ValueRange zeros) {
-      GradientRings::Slots rows = rings.acquire(b, ScoreRows, ScoreColumns);
-      auto addTile = [&](const TileOrigin &columns, ValueRange totals) {
-        GradientRings::Slots slots = rings.acquire(b, ScoreColumns, kNumInputs);
-        // A block past the length may have any scale, even NaN.
-        Value end = b.min(b.sub(columns.sequence.length, columns.token),
-                          attn::kPackedKeys);
-        Values sums = b.buildFor(
-            b.i32(0), end, b.i32(kMXBlock), totals,
-            [&](Value column, ValueRange totals) {
-              Block block = {work, columns, rows, slots, row, column};
-              block.columns.token = b.add(columns.token, column);
-              return addBlock(b, block, totals);
-            });
-        release(b, slots);
-        return sums;
-      };
-      Values totals = work.forEachTile(b, zeros, addTile);
-      release(b, rows);
-      return totals;
+    GradientRings::Slots rows = rings.acquire(b, {ScoreRows, ProductRows});
+    auto addTile = [&](const TileOrigin &columns, ValueRange totals) {
+      GradientRings::Slots slots =
+          rings.acquire(b, {ScoreColumns, ProductColumns, Summands});
+      // A block past the length may have any scale, even NaN.
+      Value end = b.min(b.sub(columns.sequence.length, columns.token),
+                        attn::kPackedKeys);
+      Values sums =
+          b.buildFor(b.i32(0), end, b.i32(kMXBlock), totals,
+                     [&](Value column, ValueRange totals) {
+                       Block block = {work, columns, rows, slots, row, column};
+                       block.columns.token = b.add(columns.token, column);
+                       return Values{addBlock(b, block, totals[0])};
+                     });
+      release(b, slots);
+      return sums;
     };
 
-    Values zeros;
-    for (Role role : plan.gradients)
-      zeros.push_back(
-          b.constant(plan.getAccumulator(plan.getChannels(role)), 0));
-    Values totals = b.buildIf(
-        b.less(0, work.steps), [&] { return addTiles(zeros); },
-        [&] { return zeros; });
+    Value zero = b.constant(plan.getAccumulator(plan.getChannels(role)), 0);
+    Value total = work.forEachTile(b, zero, addTile)[0];
+    release(b, rows);
+    Value isOnly = b.constant(b.getI1Type(), 1);
     Value one = b.constant(tile::getReducedType(type, {tile::kMmaRows, 1}), 1);
-    for (auto [role, total] : llvm::zip_equal(plan.gradients, totals))
-      pass.finish(b, work, role, {total, one}, b.constant(b.getI1Type(), 0),
-                  /*rowSums=*/nullptr);
+    pass.flush(b, work, role, {total, one}, isOnly, isOnly,
+               /*rowSums=*/nullptr);
   });
 }
 

@@ -271,71 +271,61 @@ Value GradientPass::getScoreGrads(TileBuilder &b, const GradientWork &work,
 // Results
 //===----------------------------------------------------------------------===//
 
-void GradientPass::updateResult(
-    TileBuilder &b, const GradientWork &work, Role role, const RunningSum &sum,
-    Value isWritten, function_ref<Value(Value, int64_t)> round) const {
-  TileOrigin rows = work.rows;
-  Weights whole = sum.getTotal(b);
-  Value result = getGradient(op, role), memref = getChannelRuns(host, result);
-  // Each thread reads back what it has written itself.
-  Value earlier = tile::AnchorOp::create(
-      b, tile::LoadOp::create(
-             b, getTileType(whole.values).clone(getElementTypeOrSelf(result)),
-             memref, rows.getIndices(b),
-             b.select(isWritten, b.sub(rows.sequence.length, rows.token), 0)));
-
+RunningSum GradientPass::flush(TileBuilder &b, const GradientWork &work,
+                               Role role, const RunningSum &sum, Value isFirst,
+                               Value isLast, Value rowSums) const {
   // There are no registers for a second sum, and only a branch keeps ptxas from
   // starting on all channels at once.
-  constexpr int64_t kChannels = 32;
-  for (int64_t channel = 0; channel < getTileType(earlier).getDimSize(1);
-       channel += kChannels) {
-    Value part = b.slice(whole.values, channel, kChannels);
-    Value total = b.buildIf(
-        isWritten,
-        [&] {
-          Value before =
-              tile::AnchorOp::create(b, b.slice(earlier, channel, kChannels));
-          return Values{
-              b.fma(part, whole.scale, b.convert(before, b.getF32Type()))};
-        },
-        [&] { return Values{b.mul(part, whole.scale)}; })[0];
-    rows.channel = b.i32(channel);
-    tile::StoreOp::create(b, round(total, channel), memref, rows.getIndices(b),
-                          b.sub(rows.sequence.extent, rows.token));
-  }
-}
+  constexpr int64_t kLoadedChannels = 128, kChannels = 32;
 
-RunningSum GradientPass::flush(TileBuilder &b, const GradientWork &work,
-                               Role role, const RunningSum &sum,
-                               Value isWritten) const {
+  TileOrigin rows = work.rows;
+  Weights whole = sum.getTotal(b);
+  RankedTensorType type = getTileType(whole.values);
+  Value result = getGradient(op, role), memref = getChannelRuns(host, result);
+  Type f32 = b.getF32Type(), element = getElementTypeOrSelf(result);
+  Value mean = rowSums ? loadKeyMean(b, {work.columns, work.firstHead}, type,
+                                     host.getBuffer(op.getKeyMean()))
+                       : nullptr;
+  Value earlier;
   Values remainders;
-  updateResult(b, work, role, sum, isWritten, [&](Value total, int64_t) {
-    Value rounded =
-        b.convert(total, getElementTypeOrSelf(getGradient(op, role)));
-    remainders.push_back(tile::AnchorOp::create(
-        b, b.sub(total, b.convert(rounded, b.getF32Type()))));
-    return rounded;
-  });
-  return RunningSum::restart(b, tile::ConcatOp::create(b, remainders));
-}
+  for (int64_t channel = 0; channel < type.getDimSize(1);
+       channel += kChannels) {
+    rows.channel = b.i32(channel);
+    // Each thread reads back what it has written itself.
+    if (channel % kLoadedChannels == 0) {
+      int64_t count = std::min(kLoadedChannels, type.getDimSize(1) - channel);
+      Value written =
+          b.select(isFirst, 0, b.sub(rows.sequence.length, rows.token));
+      earlier = tile::AnchorOp::create(
+          b, tile::LoadOp::create(
+                 b, type.clone({type.getDimSize(0), count}, element), memref,
+                 rows.getIndices(b), written));
+    }
+    Value part = b.slice(whole.values, channel, kChannels);
+    auto addEarlier = [&] {
+      Value before = tile::AnchorOp::create(
+          b, b.slice(earlier, channel % kLoadedChannels, kChannels));
+      return Values{b.fma(part, whole.scale, b.convert(before, f32))};
+    };
+    Value total = b.buildIf(
+        isFirst, [&] { return Values{b.mul(part, whole.scale)}; },
+        addEarlier)[0];
+    if (mean)
+      total = b.fma(rowSums, b.slice(mean, channel, kChannels), total);
 
-void GradientPass::finish(TileBuilder &b, const GradientWork &work, Role role,
-                          const RunningSum &sum, Value isWritten,
-                          Value rowSums) const {
-  Value mean;
-  if (rowSums)
-    mean = loadKeyMean(b, {work.columns, work.firstHead},
-                       getTileType(sum.getTotal(b).values),
-                       host.getBuffer(op.getKeyMean()));
-  updateResult(
-      b, work, role, sum, isWritten, [&](Value total, int64_t channel) {
-        RankedTensorType type = getTileType(total);
-        if (mean)
-          total =
-              b.fma(rowSums, b.slice(mean, channel, type.getDimSize(1)), total);
-        total = b.convert(total, getElementTypeOrSelf(getGradient(op, role)));
-        if (getRows().hasPadding())
-          total = b.select(work.rows.getRowsInUse(b, type), total, 0);
-        return Value(tile::AnchorOp::create(b, total));
-      });
+    Value rounded = b.convert(total, element);
+    if (getRows().hasPadding())
+      rounded =
+          b.select(work.rows.getRowsInUse(b, getTileType(total)), rounded, 0);
+    rounded = tile::AnchorOp::create(b, rounded);
+    tile::StoreOp::create(b, rounded, memref, rows.getIndices(b),
+                          b.sub(rows.sequence.extent, rows.token));
+    auto getRemainder = [&] {
+      Value kept = b.convert(tile::AnchorOp::create(b, rounded), f32);
+      return Values{b.sub(total, kept)};
+    };
+    remainders.push_back(
+        b.buildIf(isLast, [&] { return Values{total}; }, getRemainder)[0]);
+  }
+  return RunningSum::restart(b, tile::ConcatOp::create(b, remainders));
 }

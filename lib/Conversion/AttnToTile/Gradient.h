@@ -93,24 +93,18 @@ public:
                       const TileOrigin &columns, const TileFactors &factors,
                       Value delta, Value probabilities, Value products) const;
 
-  /// Whether `finish` needs the row sums of the scores' gradients.
+  /// Whether `flush` needs the row sums of the scores' gradients.
   bool needsRowSums() const { return !hasKeyRows() && op.getKeyMean(); }
-  /// Writes `sum` to the result, or adds it if that `isWritten` already. Gives
-  /// the sum to go on with.
+  /// Adds `sum` to the result, which the first flush overwrites. Gives the sum
+  /// to go on with, unless this is the last.
   RunningSum flush(TileBuilder &b, const GradientWork &work, attn::Role role,
-                   const RunningSum &sum, Value isWritten) const;
-  /// The last flush.
-  void finish(TileBuilder &b, const GradientWork &work, attn::Role role,
-              const RunningSum &sum, Value isWritten, Value rowSums) const;
+                   const RunningSum &sum, Value isFirst, Value isLast,
+                   Value rowSums) const;
 
 private:
   bool hasKeyRows() const { return gradients.back() != attn::Role::Query; }
   const Sequences &getRows() const { return hasKeyRows() ? keys : queries; }
   const Sequences &getColumns() const { return hasKeyRows() ? queries : keys; }
-  /// `round` turns the total of the channels from one on into their result.
-  void updateResult(TileBuilder &b, const GradientWork &work, attn::Role role,
-                    const RunningSum &sum, Value isWritten,
-                    llvm::function_ref<Value(Value, int64_t)> round) const;
 
   Host &host;
   mutable attn::FusedGradOp op;

@@ -1,6 +1,7 @@
 //===- GradientRings.cpp - The kernel around a gradient pass --------------===//
 
 #include "GradientRings.h"
+#include "Schedule.h"
 
 using namespace mlir;
 using namespace fp8attn;
@@ -18,7 +19,7 @@ void GradientRings::launch(
   auto buildKernel = [&](TileBuilder &b) {
     for (auto [ring, type] : llvm::zip_equal(rings, plan.rings))
       if (type)
-        ring = tile::RingOp::create(b, type, nullptr, nullptr, nullptr);
+        ring = declareRing(b, type);
     if (isFirstPass)
       tile::AwaitPreviousOp::create(b);
     tile::AdmitNextOp::create(b);
@@ -100,24 +101,24 @@ void GradientRings::buildLoader(TileBuilder &b) {
     }
   };
   pass.forEachWork(b, [&](const GradientWork &work) {
-    b.buildIf(b.less(0, work.steps), [&] {
-      copy(ScoreRows, ScoreColumns, work.rows);
-      work.forEachTile(b, [&](const TileOrigin &columns) {
-        copy(ScoreColumns, kNumInputs, columns);
-      });
+    copy(ScoreRows, ScoreColumns, work.rows);
+    work.forEachTile(b, [&](const TileOrigin &columns) {
+      copy(ScoreColumns, kNumInputs, columns);
     });
   });
 }
 
-GradientRings::Slots GradientRings::acquire(TileBuilder &b, unsigned begin,
-                                            unsigned end) const {
-  auto inputs = llvm::filter_to_vector(
-      llvm::seq(begin, end), [&](unsigned input) { return rings[input]; });
+GradientRings::Slots GradientRings::acquire(TileBuilder &b,
+                                            ArrayRef<Input> inputs,
+                                            Slots slots) const {
+  auto missing = llvm::filter_to_vector(
+      inputs, [&](Input input) { return rings[input] && !slots[input]; });
+  if (missing.empty())
+    return slots;
   auto taken = tile::AcquireOp::create(
-      b, llvm::map_to_vector(inputs,
-                             [&](unsigned input) { return rings[input]; }));
-  Slots slots;
-  for (auto [input, slot] : llvm::zip_equal(inputs, taken.getResults()))
+      b,
+      llvm::map_to_vector(missing, [&](Input input) { return rings[input]; }));
+  for (auto [input, slot] : llvm::zip_equal(missing, taken.getResults()))
     slots[input] = slot;
   return slots;
 }

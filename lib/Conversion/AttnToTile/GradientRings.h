@@ -27,8 +27,9 @@ public:
               llvm::function_ref<void(TileBuilder &, Value)> buildGroup);
 
   Value get(BackwardPlan::Input input) const { return rings[input]; }
-  /// Takes a range of the inputs.
-  Slots acquire(TileBuilder &b, unsigned begin, unsigned end) const;
+  /// Gives `slots` those of the `inputs` that it lacks, in one wait.
+  Slots acquire(TileBuilder &b, llvm::ArrayRef<BackwardPlan::Input> inputs,
+                Slots slots = {}) const;
 
 private:
   Value getSource(BackwardPlan::Input input);

@@ -344,7 +344,8 @@ GradientTerms::GradientTerms(Host &host, attn::FusedGradOp op,
       host.launch("gradient_terms", op.getLoc(), b.max(count, 1),
                   (isWide ? 2 : 1) * tile::kGroupSize, buildKernel);
   // Two tiles in 16 bits leave a thread half of 128 registers to work with.
-  bool isLight = widest <= 128 && !op.getColumnwiseOutputGrad() &&
+  bool isLight = widest <= 128 && !op.getKeyMean() &&
+                 !op.getColumnwiseOutputGrad() &&
                  !op.getOutput().getType().getElementType().isF32();
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                   b.getI32IntegerAttr((isWide ? 1 : 2) * (isLight ? 2 : 1)));

@@ -2,11 +2,8 @@
 
 #include "RunningSum.h"
 
+#include "Schedule.h"
 #include "Softmax.h"
-
-#include "fp8attn/Dialect/Attn/IR/Packing.h"
-
-#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
 using namespace fp8attn;
@@ -70,8 +67,7 @@ Value RunningSum::encode(TileBuilder &b, Weights weights) {
 Value RunningSum::getCodes(TileBuilder &b, Value weights) {
   Value codes = b.convert(weights, b.getType<Float8E4M3FNType>());
   // With the other operand packed, the codes are in the product's layout.
-  return b.permute(codes, 1,
-                   invertPermutationVector(toVector(attn::kPackedKeyBits)));
+  return orderAsPackedKeys(b, codes);
 }
 
 Weights RunningSum::getTotal(TileBuilder &b) const {
