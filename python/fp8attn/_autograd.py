@@ -129,7 +129,7 @@ class _Attention(torch.autograd.Function):
         return gradients.q, gradients.k, gradients.v, gradients.sinks, None, None
 
 
-@torch._disable_dynamo
+@torch._disable_dynamo  # type: ignore[attr-defined, untyped-decorator, unused-ignore]
 def _apply_eagerly(*arguments: Any) -> Any:
     """The history changes in the backward pass, which a compiled graph cannot express."""
     return _Attention.apply(*arguments)

@@ -55,7 +55,8 @@ SCHEDULES = {
     "128, ragged": gradient(128, clauses=f"{WINDOW} {OFFSETS}"),
     "192/128": gradient(192, 128, CAUSAL),
     "mxfp8": gradient(128, clauses=CAUSAL, mx=True),
-    "soft cap, mask": gradient(128, clauses=f"mask(%mask : tensor<?x?x?x?xi1>) {SOFT_CAP}"),
+    "soft cap": gradient(128, clauses=f"{CAUSAL} {SOFT_CAP}"),
+    "mask": gradient(128, clauses="mask(%mask : tensor<?x?x?x?xi1>)"),
 }
 
 

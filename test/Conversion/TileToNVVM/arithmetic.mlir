@@ -49,6 +49,17 @@ gpu.module @kernels {
     gpu.return
   }
 
+  // One shift serves two values, if no bit leaves either.
+  //   CHECK-LABEL: @shift_pairs
+  // CHECK-COUNT-2: llvm.shl {{.*}} : i32
+  //         CHECK: llvm.shl {{.*}} : vector<4xi16>
+  gpu.func @shift_pairs(%x: vector<4xi16>) kernel {
+    %bits = arith.constant dense<4> : vector<4xi16>
+    %0 = arith.shli %x, %bits overflow<nuw> : vector<4xi16>
+    %1 = arith.shli %x, %bits : vector<4xi16>
+    gpu.return
+  }
+
   // None of these may call libdevice, which is not linked.
   // CHECK-LABEL: @special_functions
   gpu.func @special_functions(%x: f32, %pair: vector<2xf32>) kernel {
