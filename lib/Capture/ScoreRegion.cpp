@@ -114,8 +114,8 @@ Value Matcher::RegionBuilder::buildIndex(Expr element) {
                           ? m.getExtent(m.key) - m.getExtent(m.query)
                           : 0;
   SmallVector<std::pair<unsigned, int64_t>> terms;
-  for (auto [argument, index] : {std::pair(attn::QueryPosition, m.query),
-                                 std::pair(attn::KeyPosition, m.key)}) {
+  for (const auto &[argument, index] : {std::pair(attn::QueryPosition, m.query),
+                                        std::pair(attn::KeyPosition, m.key)}) {
     Symbols digits = e.space.getDigits(index);
     std::optional<int64_t> slope =
         digits.empty() ? 0 : rest.getCoefficient(digits.back()).getConstant();

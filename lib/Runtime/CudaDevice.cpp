@@ -85,12 +85,22 @@ private:
   bool pushed;
 };
 
-/// Unknown for pageable memory, and for any other that the driver never saw.
-cuda::MemoryType getMemoryType(const void *address) {
+struct Place {
+  /// Unknown for pageable memory, which the driver never saw.
   cuda::MemoryType type = cuda::MemoryType::Unknown;
-  getDriver().cuPointerGetAttribute(&type, cuda::PointerAttribute::MemoryType,
-                                    address);
-  return type;
+  int device = -1;
+};
+
+/// Asking for a single attribute would be an error for pageable memory.
+Place locate(const void *address) {
+  Place place;
+  constexpr cuda::PointerAttribute kWanted[] = {
+      cuda::PointerAttribute::MemoryType,
+      cuda::PointerAttribute::DeviceOrdinal};
+  void *values[] = {&place.type, &place.device};
+  getDriver().cuPointerGetAttributes(std::size(values), kWanted, values,
+                                     address);
+  return place;
 }
 
 /// The driver moves pageable memory through a pinned buffer at the speed of one
@@ -287,7 +297,7 @@ public:
     CALL(cuCtxSynchronize);
     auto isStaged = [&](const void *host, const void *device) {
       return bytes >= Staging::kMaxThreads * Staging::kChunkBytes &&
-             getMemoryType(host) == cuda::MemoryType::Unknown && owns(device);
+             locate(host).type == cuda::MemoryType::Unknown && owns(device);
     };
     if (bool isUpload = isStaged(from, to); isUpload || isStaged(to, from)) {
       RETURN_IF_FAILED(staging->copy(static_cast<std::byte *>(to),
@@ -302,11 +312,8 @@ public:
 
   bool owns(const void *address) const override {
     ContextScope scope(context);
-    int owner = -1;
-    if (getMemoryType(address) == cuda::MemoryType::Device)
-      getDriver().cuPointerGetAttribute(
-          &owner, cuda::PointerAttribute::DeviceOrdinal, address);
-    return owner == handle;
+    Place place = locate(address);
+    return place.type == cuda::MemoryType::Device && place.device == handle;
   }
 
 private:

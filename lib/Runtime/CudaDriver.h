@@ -81,7 +81,8 @@ struct LaunchConfig {
   X(cuMemFree_v2, void *)                                                      \
   X(cuMemAllocHost_v2, void **, size_t)                                        \
   X(cuMemFreeHost, void *)                                                     \
-  X(cuPointerGetAttribute, void *, PointerAttribute, const void *)             \
+  X(cuPointerGetAttributes, unsigned, const PointerAttribute *, void *const *, \
+    const void *)                                                              \
   X(cuMemcpy, void *, const void *, size_t)
 
 struct Functions {

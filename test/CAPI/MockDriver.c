@@ -185,16 +185,17 @@ CUresult cuMemFreeHost(void *address) {
   return inContext();
 }
 
-CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute,
-                               CUdeviceptr address) {
-  if (address - (CUdeviceptr)memory >= sizeof(memory))
-    return CUDA_ERROR_INVALID_VALUE;
-  if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-    *(unsigned *)value = CU_MEMORYTYPE_DEVICE;
-  else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
-    *(int *)value = 0;
-  else
-    return CUDA_ERROR_INVALID_VALUE;
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
+                                void **values, CUdeviceptr address) {
+  int isOnDevice = address - (CUdeviceptr)memory < sizeof(memory);
+  for (unsigned i = 0; i < count; ++i) {
+    if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+      *(unsigned *)values[i] = isOnDevice ? CU_MEMORYTYPE_DEVICE : 0;
+    else if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+      *(int *)values[i] = isOnDevice ? 0 : CU_DEVICE_INVALID;
+    else
+      return CUDA_ERROR_INVALID_VALUE;
+  }
   return CUDA_SUCCESS;
 }
 
