@@ -76,6 +76,14 @@ def test_each_spelling_fuses_for_any_length(function, command):
     assert [x["mask"] for x in command("explain model.pt2")] == [x.mask for x in found.attentions]
 
 
+def test_the_exponential_of_a_log_softmax():
+    def attend(q, k, v):
+        return (q @ k.mT).log_softmax(-1).exp() @ v
+
+    found = fp8attn.explain(export(attend, operands()), recipe="auto")
+    assert found.summary == "1 of 1 attentions fused"
+
+
 @pytest.mark.parametrize("function", quantizer_ops.MODELS)
 def test_other_packages_quantizers(function):
     inputs = operands(64)

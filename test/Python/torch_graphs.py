@@ -93,6 +93,15 @@ def chained(q, k, v):
     return unquantized(*straight_through)
 
 
+def mx_by_hand(q, k, v):
+    def rounded(x):
+        blocks = x.unflatten(-1, (-1, 32))
+        scale = (blocks.float().abs().amax(-1, keepdim=True) / 448).log2().ceil().exp2()
+        return fake_quantize(blocks, scale).flatten(-2)
+
+    return unquantized(rounded(q), rounded(k), fake_quantize(v))
+
+
 #: What each one's mask is found to be.
 FUSIBLE = {
     sdpa: "none",
@@ -104,6 +113,7 @@ FUSIBLE = {
     padding_mask: "dense mask",
     bias_and_cache: "bias",
     chained: "none",
+    mx_by_hand: "none",
 }
 
 
