@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from fp8attn import _layout
 from fp8attn._delayed import DelayedScaling
 from fp8attn._errors import ArgumentError, check_choice
 from fp8attn._function import FP8_TYPES
@@ -17,6 +18,8 @@ from fp8attn._quantized import Quantized
 _BOUNDS = ("query_lengths", "key_lengths", "cu_seqlens_q", "cu_seqlens_k")
 _TENSORS = (*_BOUNDS, "mask", "alibi_slopes", "bias")
 _SETTINGS = ("layout", "out_layout", "causal", "window", "softcap", "scale")
+#: With more keys, a bfloat16 output is too coarse for the backward pass to cancel a mean of V.
+_MOST_KEYS_FOR_BFLOAT16 = 8192
 
 
 def needs_gradient(*arguments: object) -> bool:
@@ -60,8 +63,11 @@ class _Attention(torch.autograd.Function):
         sees_logits = options["return_lse"] or options["return_max_logit"]
         if not sees_logits and sinks is None and options["softcap"] is None:
             k8 = dataclasses.replace(k8, mean=None)
-        wide = options["out_dtype"] or q.dtype
-        forward = {**options, "recipe": "auto", "return_lse": True, "out_dtype": wide}
+        dtype = saved_dtype = options["out_dtype"] or q.dtype
+        keys = _layout.to_logical(k, options["layout"]).shape[2]
+        if dtype == torch.bfloat16 and keys > _MOST_KEYS_FOR_BFLOAT16:
+            saved_dtype = torch.float32
+        forward = {**options, "recipe": "auto", "return_lse": True, "out_dtype": saved_dtype}
         grad_dtype = forward.pop("grad_dtype")
         out, lse, *max_logit = attend(q8, k8, v8, sinks=sinks, **forward)
 
@@ -81,7 +87,11 @@ class _Attention(torch.autograd.Function):
             *(options[name] for name in _TENSORS),
         )
         ctx.mark_non_differentiable(*max_logit)
-        return out, *[lse] * ctx.returns_lse, *max_logit
+        return (
+            (out if dtype == saved_dtype else out.to(dtype)),
+            *[lse] * ctx.returns_lse,
+            *max_logit,
+        )
 
     @staticmethod
     def backward(ctx: Any, grad_out: torch.Tensor, *others: torch.Tensor) -> tuple[Any, ...]:

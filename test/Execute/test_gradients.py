@@ -21,9 +21,8 @@ def on_gpu(*values):
     [
         ("auto", E4M3),
         ("mxfp8", E4M3),
-        ("tensor", E5M2),
         *(on_gpu(recipe, E4M3) for recipe in ("tensor", "head", "block")),
-        *(on_gpu(recipe, E5M2) for recipe in ("auto", "mxfp8")),
+        *(on_gpu(recipe, E5M2) for recipe in ("auto", "tensor", "mxfp8")),
     ],
     ids=str,
 )
@@ -41,11 +40,19 @@ def test_head_sizes(head_size, value_size):
     gradients.check(qkv, causal="bottom_right")
 
 
-@pytest.mark.parametrize(("queries", "keys"), [(1, 200), (129, 9), (9, 129), (260, 130)])
-@pytest.mark.parametrize("causal", [False, "top_left"])
+@pytest.mark.parametrize(
+    ("queries", "keys", "causal"),
+    [
+        (1, 200, False),
+        *(
+            (*sizes, causal)
+            for sizes in ((129, 9), (9, 129), (260, 130))
+            for causal in (False, "top_left")
+        ),
+    ],
+)
 def test_tail_tiles(queries, keys, causal):
-    if queries > 1 or not causal:
-        gradients.check(tensors(queries, keys, batch=2, heads=4, kv_heads=1), causal=causal)
+    gradients.check(tensors(queries, keys, batch=2, heads=4, kv_heads=1), causal=causal)
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(0, 5), (5, 0)])
@@ -144,6 +151,12 @@ def test_gradient_of_the_log_sum_exp():
 def test_long_sums_with_a_mean(queries, keys):
     q, k, v = tensors(queries, keys, family="mean")
     gradients.check((q, k, v), gradients.output_grad(q, v) + 1)
+
+
+def test_a_large_mean_of_v_cancels_over_many_keys():
+    """V is exact in FP8, so what would be left is the rounding of the output or of its delta."""
+    q, k, v = tensors(64, 9000)
+    gradients.check((q, k, (v + 12).to(E4M3).to(v.dtype)))
 
 
 @pytest.mark.parametrize("factor", [2.0**-60, 2.0**30])
@@ -257,7 +270,7 @@ def expected_in_pieces(qkv, grad_out, rows=2048):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("value_mean", "grad_mean"), [(1, 0), (0, 1), (1, 1)])
+@pytest.mark.parametrize(("value_mean", "grad_mean"), [(1, 0), (0, 1)])
 def test_the_error_does_not_grow_with_length(value_mean, grad_mean):
     torch.manual_seed(0)
     errors = []

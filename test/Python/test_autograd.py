@@ -2,6 +2,10 @@
 
 import copy
 import dataclasses
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -88,11 +92,30 @@ def test_only_the_inputs_that_need_one_get_a_gradient():
     assert (q.grad, k.grad) == (None, None)
 
 
+def test_deterministic_mode():
+    x = random(2, 140, 3, 2, 64).bfloat16()
+    expected = differentiate(block, x)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_same_bits(differentiate(block, x), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 @pytest.mark.gpu
 def test_cuda_graph():
     x = random(2, 140, 3, 2, 64).bfloat16().requires_grad_()
     graphed = torch.cuda.make_graphed_callables(block, (x.detach().clone().requires_grad_(),))
     assert_same_bits(differentiate(graphed, x * 2), differentiate(block, x * 2))
+
+
+@pytest.mark.gpu
+def test_a_small_gpt_reaches_the_loss_of_bfloat16():
+    command = [sys.executable, Path(__file__).parents[2] / "examples/train_gpt.py"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    losses = {name: float(loss) for name, loss in re.findall(r"(?m)^(\w+) +(\d+\.\d+)", report)}
+    for name in ("FP8", "MXFP8"):
+        assert losses[name] == pytest.approx(losses["BF16"], rel=0.01), report
 
 
 # ===------------------------------------------------------------------------------------------===

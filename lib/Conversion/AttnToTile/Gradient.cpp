@@ -146,6 +146,15 @@ TileFactors TileFactors::unpack(TileBuilder &b,
   return copy;
 }
 
+/// Within 2^-10 of zero, and evenly spread over the tiles. A query's delta
+/// would otherwise be rounded to f16 alike for all keys, and that error does
+/// not shrink with their number as dQ does.
+static Value getDither(TileBuilder &b, const TileOrigin &keys) {
+  constexpr auto kGoldenStep = int32_t((2 - std::numbers::phi) * 0x1p32);
+  Value phase = b.mul(b.div(keys.token, kTileSize), kGoldenStep);
+  return b.mul(arith::SIToFPOp::create(b, b.getF32Type(), phase), 0x1p-41);
+}
+
 TileFactors GradientPass::loadFactors(TileBuilder &b, const GradientWork &work,
                                       const TileOrigin &columns,
                                       const GradientTerms &terms) const {
@@ -174,6 +183,8 @@ TileFactors GradientPass::loadFactors(TileBuilder &b, const GradientWork &work,
   Value unit = b.max(b.mul(b.abs(valueScale), 0x1p15), b.mul(delta, 0.5));
   Value inverse = b.reciprocal(unit);
   factors.product = b.convert(b.mul(valueScale, inverse), b.getF16Type());
+  if (!hasKeyRows())
+    delta = b.fma(delta, getDither(b, key), delta);
   factors.delta = b.convert(b.mul(b.mul(delta, -1), inverse), b.getF16Type());
   Value difference = b.mul(unit, op.getSoftmaxScale());
   if (needsRowSums())
@@ -263,8 +274,9 @@ Value GradientPass::getScoreGrads(TileBuilder &b, const GradientWork &work,
   if (getColumns().hasPadding())
     products =
         work.band.mask(b, products, work.rows.token, columns.token, /*fill=*/0);
-  return b.mul(probabilities,
-               b.fma(products, factors.product, b.mul(delta, factors.delta)));
+  delta = b.mul(delta, b.convert(factors.delta, getElementTypeOrSelf(delta)));
+  return b.mul(probabilities, b.fma(products, factors.product,
+                                    b.convert(delta, b.getF16Type())));
 }
 
 //===----------------------------------------------------------------------===//

@@ -97,7 +97,7 @@ QueryTiles GradientTerms::readRows(TileBuilder &b, Value slot, Value first,
         b, readTerm(b, slot, term, first, transposed));
   };
   return {read(Offset), hasMeanLogits() ? read(MeanLogit) : nullptr, read(Unit),
-          b.convert(read(Delta), b.getF16Type())};
+          read(Delta)};
 }
 
 QueryTiles GradientTerms::readColumns(TileBuilder &b, Value slot, int64_t first,
