@@ -73,11 +73,7 @@ void WorkOrder::forEach(TileBuilder &b, Body body, Body prepare) const {
   if (!mailbox) {
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPoint(role->getParentOp());
-    Type i32 = b.getI32Type();
-    auto slot =
-        b.getType<tile::SlotType>(1, tile::SlotType::padColumns(1, i32), i32);
-    mailbox = tile::RingOp::create(b, b.getType<tile::RingType>(1, slot),
-                                   nullptr, nullptr, nullptr);
+    mailbox.emplace(b, /*depth=*/1);
   }
   if (role->getRegionNumber() == 0)
     take(b, body, prepare);
@@ -95,7 +91,7 @@ void WorkOrder::deal(TileBuilder &b, Body body) const {
 }
 
 /// This role runs ahead of the others, so they do not wait for the counter or
-/// for the search. A negative batch entry tells them to stop.
+/// for the search.
 void WorkOrder::take(TileBuilder &b, Body body, Body prepare) const {
   scf::WhileOp::create(
       b, b.getI32Type(), b.getBlockId(),
@@ -109,33 +105,17 @@ void WorkOrder::take(TileBuilder &b, Body body, Body prepare) const {
         Values message = {work.batch, work.head, work.tile};
         if (work.sequence)
           message.push_back(work.sequence);
-        tile::SendOp::create(b, message, mailbox);
+        mailbox->send(b, message);
         body(work);
         scf::YieldOp::create(
             b, b.add(tile::IncrementOp::create(b, counter), blocks));
       });
-  tile::SendOp::create(b, b.i32(-1), mailbox);
+  mailbox->close(b);
 }
 
 void WorkOrder::follow(TileBuilder &b, Body body) const {
-  int64_t count = queries.isRagged() ? 4 : 3;
-  scf::WhileOp::create(
-      b, SmallVector<Type>(count, b.getI32Type()), ValueRange(),
-      [&](OpBuilder &, Location, ValueRange) {
-        Value slot = tile::AcquireOp::create(b, mailbox).getResult(0);
-        auto type = MemRefType::get(
-            count, b.getI32Type(), AffineMap(),
-            b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup));
-        Value run = tile::RunOp::create(b, type, slot, b.i32(0), b.i32(0));
-        Values message;
-        for (int64_t index : llvm::seq(count))
-          message.push_back(b.gather(run, b.i32(index)));
-        tile::ReleaseOp::create(b, slot);
-        scf::ConditionOp::create(b, b.atMost(0, message[0]), message);
-      },
-      [&](OpBuilder &, Location, ValueRange message) {
-        body({message[0], message[1], message[2],
-              queries.isRagged() ? message[3] : nullptr});
-        scf::YieldOp::create(b);
-      });
+  mailbox->forEach(b, queries.isRagged() ? 4 : 3, [&](ValueRange message) {
+    body({message[0], message[1], message[2],
+          queries.isRagged() ? message[3] : nullptr});
+  });
 }

@@ -3,6 +3,7 @@
 #ifndef FP8ATTN_LIB_CONVERSION_ATTNTOTILE_WORKORDER_H
 #define FP8ATTN_LIB_CONVERSION_ATTNTOTILE_WORKORDER_H
 
+#include "Mailbox.h"
 #include "Sequences.h"
 
 namespace fp8attn {
@@ -51,8 +52,8 @@ private:
   Value counter, numBlocks;
   Value blocks, items, lastSection, lastTile;
   Divisor heads, sectionItems, sectionHeads, lastSectionHeads;
-  /// The ring in which the first role tells the others what it has taken.
-  mutable Value mailbox;
+  /// Where the first role tells the others what it has taken.
+  mutable std::optional<Mailbox> mailbox;
 };
 
 } // namespace fp8attn
