@@ -66,8 +66,9 @@ void fp8attn::tile::lowerRoles(RewriterBase &rewriter, RolesOp op) {
     totalRegisters += op.getNumGroups(role) * op.getRegisters()[role];
   }
   // Without a bound on the blocks per multiprocessor, ptxas ignores setmaxnreg.
-  op->getParentOp()->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                             rewriter.getI32IntegerAttr(1));
+  StringRef bound = NVVM::NVVMDialect::getMinctasmAttrName();
+  if (Operation *kernel = op->getParentOp(); !kernel->hasAttr(bound))
+    kernel->setAttr(bound, rewriter.getI32IntegerAttr(1));
 
   for (unsigned role = 0, count = op.getNumRegions(); role < count;) {
     // The roles up to `end` share a warpgroup, which has one register count.

@@ -11,11 +11,14 @@
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace fp8attn::tile;
 
 constexpr int64_t kFreeBarrierOffset = RingOp::kBarrierBytes / 2;
+/// What `createpolicy.fractional.L2::evict_first` gives.
+constexpr int64_t kEvictFirst = 0x12F0'0000'0000'0000;
 
 namespace {
 struct RingPosition {
@@ -83,11 +86,50 @@ static void fenceAfterWait(NVVMBuilder &b, TypeRange slots) {
     NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::AFTER_THREAD_SYNC);
 }
 
-/// Has one thread arrive for the warp, once it has finished with `op`'s slot.
-template <typename Op>
+/// The slots that a ring gives to `Take` ops.
+template <typename Take>
+static SmallVector<Value> getSlots(Value ring) {
+  SmallVector<Value> slots;
+  for (OpOperand &use : ring.getUses())
+    if (isa<Take>(use.getOwner()))
+      slots.push_back(use.getOwner()->getResult(use.getOperandNumber()));
+  return slots;
+}
+
+/// Whether a slot goes where its ring cannot be told from it, or ends with an
+/// arrival of the tensor cores.
+static bool needsWarpArrival(Value slot) {
+  return llvm::any_of(slot.getUsers(), [](Operation *user) {
+    return llvm::TypeSwitch<Operation *, bool>(user)
+        .Case<PublishOp, ReleaseOp>(
+            [](auto end) { return end.getAfterProducts(); })
+        .Default(!isa_and_present<TileDialect>(user->getDialect()));
+  });
+}
+
+/// Whether each thread arrives for itself at the slots that `Take` gives. It
+/// does in a ring that threads write: compute-sanitizer's racecheck does not
+/// carry a warp's barrier over to the arrival of one of its threads.
+template <typename Take>
+static bool arrivesByThread(Value ring) {
+  return !cast<RingType>(ring.getType()).getSlot().getInTensorMemory() &&
+         llvm::none_of(ring.getUsers(), llvm::IsaPred<CopyOp>) &&
+         (std::is_same_v<Take, AcquireOp> ||
+          llvm::none_of(ring.getUsers(), llvm::IsaPred<SendOp>)) &&
+         llvm::none_of(getSlots<Take>(ring), needsWarpArrival);
+}
+
+/// Arrives for the warp, once it has finished with `op`'s slot.
+template <typename Take, typename Op>
 static void arrive(NVVMBuilder &b, Op op, Value barrier) {
   TypedValue<SlotType> slot = op.getSlot();
   bool afterProducts = op.getAfterProducts();
+  if (auto take = slot.getDefiningOp<Take>();
+      take && arrivesByThread<Take>(
+                  take->getOperand(cast<OpResult>(slot).getResultNumber()))) {
+    NVVM::MBarrierArriveOp::create(b, Type(), barrier, /*count=*/nullptr);
+    return;
+  }
   bool usesTensorMemory = slot.getType().getInTensorMemory() && !afterProducts;
   if (usesTensorMemory) {
     if (llvm::any_of(slot.getUsers(), llvm::IsaPred<TensorStoreOp>))
@@ -112,11 +154,8 @@ static void arrive(NVVMBuilder &b, Op op, Value barrier) {
 
 /// Whether a ring's readers do more than load from its slots.
 static bool feedsTensorCores(Value ring) {
-  return llvm::any_of(ring.getUses(), [](OpOperand &use) {
-    return isa<AcquireOp>(use.getOwner()) &&
-           !llvm::all_of(
-               use.getOwner()->getResult(use.getOperandNumber()).getUsers(),
-               llvm::IsaPred<ReleaseOp, RunOp>);
+  return !llvm::all_of(getSlots<AcquireOp>(ring), [](Value slot) {
+    return llvm::all_of(slot.getUsers(), llvm::IsaPred<ReleaseOp, RunOp>);
   });
 }
 
@@ -135,6 +174,22 @@ static bool advanceTogether(Value lhs, Value rhs) {
   return lhs != rhs && isBeside(lhs, rhs, 1) && isBeside(rhs, lhs, -1);
 }
 
+/// Calls `body(index, panel, coordinates)` for each panel of each box. TMA
+/// takes the innermost coordinate first.
+static void forEachBox(NVVMBuilder &b, ArrayRef<int64_t> box,
+                       ValueRange indices, int64_t panels,
+                       function_ref<void(int64_t, int64_t, ValueRange)> body) {
+  for (int64_t index : llvm::seq<int64_t>(indices.size() / box.size())) {
+    auto coordinates =
+        llvm::to_vector(indices.slice(index * box.size(), box.size()));
+    std::ranges::reverse(coordinates);
+    for (int64_t panel : llvm::seq(panels)) {
+      body(index, panel, coordinates);
+      coordinates[0] = b.apply<arith::AddIOp>(coordinates[0], box.back());
+    }
+  }
+}
+
 namespace {
 struct LowerRing : OpConversionPattern<RingOp> {
   using Base::Base;
@@ -149,15 +204,18 @@ struct LowerRing : OpConversionPattern<RingOp> {
       LLVM::StoreOp::create(b, getTensorMemory(b, op, *op.getOffset()),
                             getTensorAddressVariable(b, counter));
 
+    int64_t writers =
+        op.getWriters() * (arrivesByThread<ReserveOp>(op) ? kWarpSize : 1);
+    int64_t readers =
+        *op.getReaders() * (arrivesByThread<AcquireOp>(op) ? kWarpSize : 1);
     Value thread = NVVM::ThreadIdXOp::create(b, b.getI32Type());
     b.buildIf(b.compare(arith::CmpIPredicate::eq, thread, 0), [&] {
       for (int64_t index : llvm::seq(op.getType().getDepth())) {
         Value full =
             b.getShared(*op.getBarriers() + index * RingOp::kBarrierBytes);
-        NVVM::MBarrierInitOp::create(b, full, b.constant(op.getWriters()),
-                                     nullptr);
+        NVVM::MBarrierInitOp::create(b, full, b.constant(writers), nullptr);
         NVVM::MBarrierInitOp::create(b, b.advance(full, kFreeBarrierOffset),
-                                     b.constant(*op.getReaders()), nullptr);
+                                     b.constant(readers), nullptr);
       }
     });
     rewriter.replaceOp(op, counter);
@@ -206,33 +264,51 @@ struct LowerCopy : OpConversionPattern<CopyOp> {
                   ConversionPatternRewriter &rewriter) const override {
     NVVMBuilder b(op, rewriter);
     SlotType slot = op.getRing().getType().getSlot();
-    TensorMapType map = op.getMap().getType();
+    ArrayRef<int64_t> box = op.getMap().getType().getBox();
     RingPosition next = takeFreeSlot(b, op.getRing(), adaptor.getRing());
     b.buildElected([&] {
-      size_t rank = map.getBox().size();
-      int64_t boxes = op.getIndices().size() / rank;
-      int64_t boxBytes = computeProduct(map.getBox()) * slot.getElementBytes();
+      int64_t boxes = op.getIndices().size() / box.size();
+      int64_t boxBytes = computeProduct(box) * slot.getElementBytes();
       int64_t bytes = boxes * boxBytes * slot.getNumPanels();
       NVVM::MBarrierArriveExpectTxOp::create(
           b, Type(), next.fullBarrier, b.constant(bytes),
           NVVM::MemScopeKind::CTA, /*relaxed=*/false, /*predicate=*/nullptr);
-      for (int64_t box : llvm::seq(boxes)) {
-        auto coordinates =
-            llvm::to_vector(adaptor.getIndices().slice(box * rank, rank));
-        std::ranges::reverse(coordinates);
-        for (int64_t panel : llvm::seq(slot.getNumPanels())) {
-          NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
-              b,
-              b.advance(next.data,
-                        panel * slot.getPanelBytes() + box * boxBytes),
-              adaptor.getMap(), coordinates, next.fullBarrier,
-              /*im2colOffsets=*/{}, /*multicastMask=*/nullptr,
-              /*l2CacheHint=*/nullptr, NVVM::TMALoadMode::TILE,
-              /*isCTAOnly=*/true, /*group=*/nullptr, /*predicate=*/nullptr);
-          coordinates[0] =
-              b.apply<arith::AddIOp>(coordinates[0], map.getBox().back());
-        }
-      }
+      Value policy;
+      if (op.getOnce())
+        policy = arith::ConstantIntOp::create(b, kEvictFirst, 64);
+      forEachBox(b, box, op.getIndices(), slot.getNumPanels(),
+                 [&](int64_t index, int64_t panel, ValueRange coordinates) {
+                   NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
+                       b,
+                       b.advance(next.data, panel * slot.getPanelBytes() +
+                                                index * boxBytes),
+                       adaptor.getMap(), coordinates, next.fullBarrier,
+                       /*im2colOffsets=*/{}, /*multicastMask=*/nullptr, policy,
+                       NVVM::TMALoadMode::TILE, /*isCTAOnly=*/true,
+                       /*group=*/nullptr,
+                       /*predicate=*/nullptr);
+                 });
+    });
+    rewriter.eraseOp(op);
+    return success();
+  }
+};
+
+struct LowerPrefetch : OpConversionPattern<PrefetchOp> {
+  using Base::Base;
+
+  LogicalResult
+  matchAndRewrite(PrefetchOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    NVVMBuilder b(op, rewriter);
+    auto mode = b.getAttr<NVVM::TMALoadModeAttr>(NVVM::TMALoadMode::TILE);
+    b.buildElected([&] {
+      forEachBox(b, op.getMap().getType().getBox(), op.getIndices(),
+                 op.getPanels(), [&](int64_t, int64_t, ValueRange coordinates) {
+                   NVVM::CpAsyncBulkTensorPrefetchOp::create(
+                       b, adaptor.getMap(), coordinates, /*im2colOffsets=*/{},
+                       mode, /*l2CacheHint=*/nullptr);
+                 });
     });
     rewriter.eraseOp(op);
     return success();
@@ -295,7 +371,7 @@ struct LowerRelease : OpConversionPattern<ReleaseOp> {
     NVVMBuilder b(op, rewriter);
     Value free =
         b.advance(b.getSlotBarriers(adaptor.getSlot()), kFreeBarrierOffset);
-    arrive(b, op, free);
+    arrive<AcquireOp>(b, op, free);
     rewriter.eraseOp(op);
     return success();
   }
@@ -325,7 +401,7 @@ struct LowerPublish : OpConversionPattern<PublishOp> {
     if (!op.getSlot().getType().getInTensorMemory() &&
         feedsTensorCores(op.getSlot().getDefiningOp<ReserveOp>().getRing()))
       b.fenceAsyncProxy();
-    arrive(b, op, b.getSlotBarriers(adaptor.getSlot()));
+    arrive<ReserveOp>(b, op, b.getSlotBarriers(adaptor.getSlot()));
     rewriter.eraseOp(op);
     return success();
   }
@@ -400,8 +476,8 @@ struct LowerRun : OpConversionPattern<RunOp> {
 void fp8attn::tile::populateSharedMemoryPatterns(
     const TypeConverter &converter, const LLVMTypeConverter &llvmConverter,
     RewritePatternSet &patterns) {
-  patterns.add<LowerAcquire, LowerCopy, LowerFill, LowerPublish, LowerRelease,
-               LowerReserve, LowerRing, LowerScratch, LowerSend, LowerSkip>(
-      converter, patterns.getContext());
+  patterns.add<LowerAcquire, LowerCopy, LowerFill, LowerPrefetch, LowerPublish,
+               LowerRelease, LowerReserve, LowerRing, LowerScratch, LowerSend,
+               LowerSkip>(converter, patterns.getContext());
   patterns.add<LowerRun>(converter, llvmConverter);
 }

@@ -29,6 +29,10 @@ gpu.module @kernels {
       //         CHECK: nvvm.mbarrier.arrive.expect_tx %{{.*}}, %[[BYTES]]
       // CHECK-COUNT-2: nvvm.cp.async.bulk.tensor
       tile.copy %map[%i, %i] into %ring : !map, !ring
+      // CHECK-COUNT-2: nvvm.cp.async.bulk.tensor{{.*}} l2_cache_hint
+      tile.copy once %map[%i, %i] into %ring : !map, !ring
+      // CHECK-COUNT-3: nvvm.cp.async.bulk.tensor.prefetch
+      tile.prefetch %map[%i, %i] panels 3 : !map
     }, {
     ^bb0(%group: i32):
       // CHECK: nvvm.setmaxregister increase 160
@@ -36,6 +40,27 @@ gpu.module @kernels {
       %slot = tile.acquire %ring : !ring
       // CHECK: nvvm.elect.sync
       // CHECK: nvvm.mbarrier.arrive %
+      tile.release %slot : !slot
+    }
+    gpu.return
+  }
+
+  // Each thread arrives at a ring that threads write. The kernel keeps its own
+  // bound on resident blocks.
+  // CHECK-LABEL: llvm.func @plain_ring
+  //  CHECK-SAME: nvvm.minctasm = 2
+  //       CHECK: %[[THREADS:.*]] = llvm.mlir.constant(128 : i32)
+  gpu.func @plain_ring() kernel attributes {nvvm.minctasm = 2 : i32} {
+    // CHECK-COUNT-4: nvvm.mbarrier.init %{{.*}}, %[[THREADS]]
+    //     CHECK-NOT: nvvm.elect.sync
+    %ring = tile.ring : !ring
+    tile.roles warps [4, 4] registers [96, 160] {
+    ^bb0(%group: i32):
+      %slot = tile.reserve %ring : !ring
+      tile.publish %slot : !slot
+    }, {
+    ^bb0(%group: i32):
+      %slot = tile.acquire %ring : !ring
       tile.release %slot : !slot
     }
     gpu.return

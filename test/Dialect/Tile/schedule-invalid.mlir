@@ -493,3 +493,12 @@ func.func @f(%x: i32) {
   %slot = tile.acquire %x : i32
   return
 }
+
+// -----
+
+!map = !tile.tensor_map<box = [64, 32], swizzle = 32>
+func.func @f(%map: !map, %i: i32) {
+  // expected-error @+1 {{has 3 indices for 2 axes}}
+  tile.prefetch %map[%i, %i, %i] panels 1 : !map
+  return
+}

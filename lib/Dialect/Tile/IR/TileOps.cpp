@@ -202,13 +202,24 @@ LogicalResult SendOp::verify() {
   return verifyWriter(*this, getRing());
 }
 
+/// Checks that the indices are those of one or more boxes.
+template <typename Op>
+static LogicalResult verifyBoxes(Op op) {
+  size_t count = op.getIndices().size();
+  size_t rank = op.getMap().getType().getBox().size();
+  return count && count % rank == 0 ? success()
+                                    : verifyCount(op, "indices", count, rank);
+}
+
+LogicalResult PrefetchOp::verify() { return verifyBoxes(*this); }
+
 LogicalResult CopyOp::verify() {
+  if (failed(verifyBoxes(*this)))
+    return failure();
   TensorMapType map = getMap().getType();
   SlotType slot = getRing().getType().getSlot();
   ArrayRef<int64_t> box = map.getBox();
   int64_t boxes = std::ssize(getIndices()) / std::ssize(box);
-  if (boxes == 0 || getIndices().size() % box.size())
-    return verifyCount(*this, "indices", getIndices().size(), box.size());
   int64_t rows = computeProduct(box.drop_back());
   if (boxes > 1 && (rows % 8 || boxes * rows > slot.getRows()))
     return emitOpError() << "cannot stack " << boxes << " boxes of " << rows

@@ -140,13 +140,27 @@ def Tile_CopyOp : Tile_Op<"copy"> {
     must have one warp.
 
     The indices of several boxes may follow one another. The boxes then lie one
-    below the other, and each must have a multiple of 8 rows.
+    below the other, and each must have a multiple of 8 rows. With `once`, L2
+    gives up these data before any others.
   }];
   let arguments = (ins Tile_TensorMapType:$map, Variadic<I32>:$indices,
-                       Tile_RingType:$ring);
+                       Tile_RingType:$ring, UnitAttr:$once);
   let assemblyFormat = [{
-    $map `[` $indices `]` `into` $ring attr-dict `:` qualified(type($map)) `,`
-    qualified(type($ring))
+    (`once` $once^)? $map `[` $indices `]` `into` $ring attr-dict `:`
+    qualified(type($map)) `,` qualified(type($ring))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_PrefetchOp : Tile_Op<"prefetch"> {
+  let summary = "Starts to bring into L2 what a later copy will read";
+  let description = [{
+    The indices are those of a `tile.copy` into a slot of so many panels.
+  }];
+  let arguments = (ins Tile_TensorMapType:$map, Variadic<I32>:$indices,
+      ConfinedAttr<I32Attr, [IntPositive, IntMaxValue<64>]>:$panels);
+  let assemblyFormat = [{
+    $map `[` $indices `]` `panels` $panels attr-dict `:` qualified(type($map))
   }];
   let hasVerifier = 1;
 }
