@@ -74,6 +74,12 @@ def test_chunked_prefill():
     paging.batch([500, 90, 20, 40], 70, 3).check(query_lengths=integers([70, 33, 50, 0]))
 
 
+@pytest.mark.parametrize("tokens", [20, 70])
+def test_one_long_chunk_among_single_tokens(tokens):
+    batch = paging.batch([400, 700, 20, 0, 300, 129], tokens, 4, head_size=32)
+    batch.check(query_lengths=integers([1, tokens, 1, 1, 0, 1]))
+
+
 @pytest.mark.parametrize("family", ["normal", "sharp", "outliers"])
 def test_the_gate(family):
     paging.batch([1024, 700, 300, 256], 8, 8, family=family).check()
@@ -210,6 +216,12 @@ def test_batch_invariance():
 def test_mla(heads, tokens, quantized, dtype):
     batch = paging.latent_batch([330, 0, 65], tokens, heads, quantized=quantized, dtype=dtype)
     batch.check(scale=MLA_SCALE)
+
+
+@pytest.mark.parametrize("page_size", [16, 32])
+def test_many_mla_heads_on_small_pages(page_size):
+    batch = paging.latent_batch([1100, 140], heads=64)
+    dataclasses.replace(batch, page_size=page_size).check(scale=MLA_SCALE)
 
 
 def test_mla_with_a_mean():

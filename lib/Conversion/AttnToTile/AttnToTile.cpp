@@ -222,7 +222,8 @@ static SmallVector<attn::FusedOp> getDenseAttentions(Block &body) {
       [](attn::FusedOp op) { return !op.getPageTable(); });
 }
 
-static void launchOthers(Host &host, ArrayRef<Operation *> ops) {
+static void launchOthers(Host &host, const Target &chip,
+                         ArrayRef<Operation *> ops) {
   SmallVector<attn::AppendOp> appends;
   for (Operation *op : ops) {
     host.builder().setLoc(op->getLoc());
@@ -234,7 +235,7 @@ static void launchOthers(Host &host, ArrayRef<Operation *> ops) {
       (getGuard(op) ? launchBlockScaledBackward : launchBackward)(host,
                                                                   gradient);
     else
-      launchDecode(host, cast<attn::FusedOp>(op));
+      launchDecode(host, cast<attn::FusedOp>(op), chip);
   }
   if (!appends.empty())
     launchAppends(host, appends);
@@ -304,7 +305,7 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
       }
       if (auto fused = dyn_cast<attn::FusedOp>(op);
           fused && fused.getPageTable()) {
-        inferDecodeSizes(host, fused);
+        inferDecodeSizes(host, fused, *chip);
       } else if (fused) {
         checkValueSizes(host, fused);
         Attention::inferSizes(host, fused);
@@ -347,7 +348,7 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
           launchBlackwellForward(host, op);
         else
           launchHopperForward(host, op, quantizer, {target, promote});
-      launchOthers(host, stage.others);
+      launchOthers(host, *chip, stage.others);
     }
     host.finish();
     return success();

@@ -1,6 +1,6 @@
 //===- Decode.cpp - The schedule of attn.fused on a paged cache -----------===//
 //
-// One warp finds the block's keys, and one loads their pages. A warpgroup, the
+// One warp finds the block's keys and loads their pages. A warpgroup, the
 // scorer, takes 64 rows of queries through Q K^T and the softmax. The others,
 // the summers, compute the transposed output V^T P^T: FP8 products cannot
 // transpose, but a left operand can be transposed on its way into registers.
@@ -12,9 +12,10 @@
 #include "Attention.h"
 #include "KeyParts.h"
 #include "Mailbox.h"
+#include "Schedule.h"
 #include "TileProgram.h"
 
-#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 using namespace mlir;
 using namespace fp8attn;
@@ -33,12 +34,21 @@ constexpr int64_t kChannelBits[] = {3, 0, 1, 2};
 namespace {
 class Decode {
 public:
-  Decode(Host &host, attn::FusedOp op)
-      : host(host), op(op), plan(op), parts(host, op, plan) {}
+  Decode(Host &host, attn::FusedOp op, const Target &target)
+      : host(host), op(op), plan(op, target), parts(host, op, plan) {}
 
   void launch();
 
 private:
+  /// What the loader copies into a ring.
+  struct Source {
+    Value map, ring;
+    DecodePlan::Section section;
+  };
+
+  void declare(TileBuilder &b);
+  void buildRoles(TileBuilder &b);
+
   RankedTensorType getAccumulator(TileBuilder &b, int64_t columns) const;
   /// Builds a loop over a part's key tiles; `body` gets each one's first key.
   Values forEachTile(TileBuilder &b, const KeyPart &part, ValueRange initial,
@@ -48,21 +58,23 @@ private:
                   function_ref<void(Value, Value, Value)> body);
   Value loadHeadScale(TileBuilder &b, Role role, Value head);
 
-  Value getTensorMap(Value cache, tile::RingType ring);
-  void loadPart(TileBuilder &b, const KeyPart &part, ValueRange maps);
+  Values locateTile(TileBuilder &b, Value pages, Value firstBox, Value key,
+                    const Source &source);
+  void loadPart(TileBuilder &b, const KeyPart &part);
 
   RankedTensorType getQueryTile(TileBuilder &b);
+  void storeQueries(TileBuilder &b, Value data, Value row);
   void clearQueries(TileBuilder &b);
   void prepareQueries(TileBuilder &b, const Sequence &sequence, Value row);
   Value computeScores(TileBuilder &b);
-  Softmax scoreTile(TileBuilder &b, const Band &band, Value scores,
-                    Value factor, Value key, Value isFirst, Softmax softmax);
+  Softmax scoreTile(TileBuilder &b, const Band &band, Value factor, Value key,
+                    Value isFirst, Softmax softmax);
   void finishScores(TileBuilder &b, const KeyPart &part,
                     const Softmax &softmax);
   void scorePart(TileBuilder &b, const KeyPart &part);
 
-  void clearEdges(TileBuilder &b, const KeyPart &part, Value key, Value slot,
-                  Value channel);
+  void clearEdges(TileBuilder &b, const KeyPart &part, Value key,
+                  ValueRange slots, Value channel);
   Values sumTile(TileBuilder &b, const KeyPart &part, Value key, Value channel,
                  Values totals);
   void sumPart(TileBuilder &b, const KeyPart &part, Value channel);
@@ -71,7 +83,11 @@ private:
   attn::FusedOp op;
   DecodePlan plan;
   KeyParts parts;
-  Value keyRing, valueRing, codeRing, weightRing, queries, factors;
+  SmallVector<Source, 2> sources;
+  /// One for each section.
+  Values keyRings, valueRings, queries;
+  Value codeRing, weightRing, factors;
+  std::optional<Mailbox> mailbox;
 };
 } // namespace
 
@@ -80,10 +96,6 @@ constexpr int64_t kRowsAtOnce = 16;
 static tile::LayoutAttr getRowLayout(TileBuilder &b) {
   return b.getAttr<tile::LayoutAttr>(ArrayRef<int64_t>{0, 0, 0, 1, 2, 4, 8},
                                      ArrayRef<int64_t>{8, 16, 32, 0, 0, 0, 0});
-}
-
-static Value acquire(TileBuilder &b, Value ring) {
-  return tile::AcquireOp::create(b, ring).getResult(0);
 }
 
 /// Stores a value for each query row along a row of a slot.
@@ -100,14 +112,6 @@ static Value loadRow(TileBuilder &b, RankedTensorType tile, Value slot,
       b,
       tile::getReducedType(tile, {1, tile.getDimSize(1)}).clone(b.getF32Type()),
       slot, ValueRange{b.i32(row), b.i32(0)}, /*rows=*/nullptr);
-}
-
-/// Both operands of the second product have their keys in this order, in which
-/// a thread holds four neighbours.
-static Value packKeys(TileBuilder &b, Value tile) {
-  return b.permute(tile, 1,
-                   invertPermutationVector(
-                       llvm::to_vector_of<int64_t>(attn::kPackedKeyBits)));
 }
 
 RankedTensorType Decode::getAccumulator(TileBuilder &b, int64_t columns) const {
@@ -146,72 +150,103 @@ Value Decode::loadHeadScale(TileBuilder &b, Role role, Value head) {
       .loadRows(b, b.i32(0), head, b.i32(0));
 }
 
+void Decode::declare(TileBuilder &b) {
+  auto declareRings = [&](Value cache, ArrayRef<DecodePlan::Section> sections) {
+    Value map =
+        mapRows(host, cache, sections.front().ring.getSlot(), plan.boxKeys);
+    Values rings;
+    for (const DecodePlan::Section &section : sections) {
+      rings.push_back(declareRing(b, section.ring));
+      sources.push_back({map, rings.back(), section});
+    }
+    return rings;
+  };
+  keyRings = declareRings(op.getKey(), plan.keySections);
+  valueRings = plan.valuesAreKeys
+                   ? keyRings
+                   : declareRings(op.getValue(), plan.valueSections);
+  codeRing = declareRing(b, plan.codeRing);
+  weightRing = declareRing(b, plan.weightRing);
+
+  Type element = getElementTypeOrSelf(op.getQuery());
+  for (const DecodePlan::Section &section : plan.keySections) {
+    int64_t columns = SlotType::padColumns(
+        llvm::alignTo(section.channels, kMmaRows), element);
+    queries.push_back(tile::ScratchOp::create(
+        b, b.getType<SlotType>(kMmaRows, columns, element), nullptr));
+  }
+  factors = tile::ScratchOp::create(b, plan.weightRing.getSlot(), nullptr);
+  mailbox.emplace(b, /*depth=*/4);
+}
+
+void Decode::buildRoles(TileBuilder &b) {
+  auto [loader, scorer, summer] = plan.registers;
+  auto roles = tile::RolesOp::create(
+      b, {1, 1, tile::kWarpsPerGroup, plan.groups * tile::kWarpsPerGroup},
+      {loader, loader, scorer, summer},
+      /*rolesCount=*/4);
+  OpBuilder::InsertionGuard guard(b);
+  auto enter = [&](unsigned role) {
+    Region &region = roles.getRoles()[role];
+    return b.createBlock(&region, {}, b.getI32Type(), b.getLoc())
+        ->getArgument(0);
+  };
+  auto forEachPart = [&](function_ref<void(const KeyPart &)> body) {
+    mailbox->forEach(b, KeyPart().flatten().size(),
+                     [&](ValueRange x) { body(KeyPart::from(x)); });
+  };
+
+  enter(0);
+  parts.forEach(b,
+                [&](const KeyPart &part) { mailbox->send(b, part.flatten()); });
+  mailbox->close(b);
+
+  enter(1);
+  forEachPart([&](const KeyPart &part) { loadPart(b, part); });
+
+  enter(2);
+  clearQueries(b);
+  forEachPart([&](const KeyPart &part) { scorePart(b, part); });
+
+  Value group = enter(3);
+  Value channel =
+      plan.groups > 1 ? b.mul(group, plan.pieces * kMmaRows) : b.i32(0);
+  forEachPart([&](const KeyPart &part) { sumPart(b, part, channel); });
+}
+
 void Decode::launch() {
-  std::optional<Mailbox> mailbox;
-  auto declare = [&](TileBuilder &b) {
-    auto addRing = [&](tile::RingType type) {
-      return tile::RingOp::create(b, type, nullptr, nullptr, nullptr);
-    };
-    keyRing = addRing(plan.keyRing);
-    valueRing = plan.valuesAreKeys ? keyRing : addRing(plan.valueRing);
-    codeRing = addRing(plan.codeRing);
-    weightRing = addRing(plan.weightRing);
-    queries = tile::ScratchOp::create(b, plan.queries, nullptr);
-    factors = tile::ScratchOp::create(b, plan.weightRing.getSlot(), nullptr);
-    mailbox.emplace(b, /*depth=*/4);
-  };
-  auto buildRoles = [&](TileBuilder &b) {
-    Values maps = {getTensorMap(op.getKey(), plan.keyRing)};
-    if (!plan.valuesAreKeys)
-      maps.push_back(getTensorMap(op.getValue(), plan.valueRing));
-    auto roles = tile::RolesOp::create(
-        b, {1, 1, tile::kWarpsPerGroup, plan.groups * tile::kWarpsPerGroup},
-        {plan.loaderRegisters, plan.loaderRegisters, plan.scorerRegisters,
-         plan.summerRegisters},
-        /*rolesCount=*/4);
-    OpBuilder::InsertionGuard guard(b);
-    auto enter = [&](unsigned role) {
-      Region &region = roles.getRoles()[role];
-      return b.createBlock(&region, {}, b.getI32Type(), b.getLoc())
-          ->getArgument(0);
-    };
-    auto forEachPart = [&](function_ref<void(const KeyPart &)> body) {
-      mailbox->forEach(b, KeyPart().flatten().size(),
-                       [&](ValueRange x) { body(KeyPart::from(x)); });
-    };
-
-    enter(0);
-    parts.forEach(
-        b, [&](const KeyPart &part) { mailbox->send(b, part.flatten()); });
-    mailbox->close(b);
-
-    enter(1);
-    forEachPart([&](const KeyPart &part) { loadPart(b, part, maps); });
-
-    enter(2);
-    clearQueries(b);
-    forEachPart([&](const KeyPart &part) { scorePart(b, part); });
-
-    Value group = enter(3);
-    Value channel =
-        plan.groups > 1 ? b.mul(group, plan.pieces * kMmaRows) : b.i32(0);
-    forEachPart([&](const KeyPart &part) { sumPart(b, part, channel); });
-  };
-  host.launch("decode", op.getLoc(), parts.getNumBlocks(),
-              (2 + plan.groups) * tile::kGroupSize, buildRoles, declare);
+  gpu::GPUFuncOp kernel = host.launch(
+      "decode", op.getLoc(), parts.getNumBlocks(),
+      (2 + plan.groups) * tile::kGroupSize,
+      [&](TileBuilder &b) { buildRoles(b); },
+      [&](TileBuilder &b) { declare(b); });
+  kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                  host.builder().getI32IntegerAttr(plan.residents));
 }
 
 //===----------------------------------------------------------------------===//
 // The loader
 //===----------------------------------------------------------------------===//
 
-Value Decode::getTensorMap(Value cache, tile::RingType ring) {
-  return host.builder().getTensorMap(host.getRows(cache, Host::kRowAlignment),
-                                     ring.getSlot(), plan.boxKeys);
+/// The indices of a tile's boxes, whose pages are a row's columns from
+/// `firstBox` on.
+Values Decode::locateTile(TileBuilder &b, Value pages, Value firstBox,
+                          Value key, const Source &source) {
+  int64_t pageSize = op.getKey().getType().getDimSize(attn::Sequence);
+  Value head = parts.getRows(b).keyHead;
+  Values indices;
+  for (int64_t box : llvm::seq(plan.keys / plan.boxKeys)) {
+    Value token = pageSize == plan.boxKeys
+                      ? b.i32(0)
+                      : b.rem(b.add(key, box * plan.boxKeys), pageSize);
+    indices.append({tile::ExtractOp::create(b, pages, b.add(firstBox, box)),
+                    head, token, b.i32(source.section.first)});
+  }
+  return indices;
 }
 
 /// Each thread looks up the page of one box, a round before its copy.
-void Decode::loadPart(TileBuilder &b, const KeyPart &part, ValueRange maps) {
+void Decode::loadPart(TileBuilder &b, const KeyPart &part) {
   int64_t pageSize = op.getKey().getType().getDimSize(attn::Sequence);
   int64_t roundKeys = tile::kWarpSize * plan.boxKeys;
   auto getBoxes = [&](Value key) {
@@ -222,26 +257,30 @@ void Decode::loadPart(TileBuilder &b, const KeyPart &part, ValueRange maps) {
     return b.gather(host.getBuffer(op.getPageTable()),
                     {part.batch, b.div(keys, pageSize)});
   };
-  Value head = parts.getRows(b).keyHead;
   auto loadRound = [&](Value start, ValueRange found) {
     // A box outside the cache arrives as zeros, and reads no memory.
     Value boxes = getBoxes(start);
     Value isNeeded = b.bitAnd(b.less(part.begin, b.add(boxes, plan.boxKeys)),
                               b.less(boxes, part.end));
-    Value pages = b.select(isNeeded, found[0], -1);
+    Value pages = b.select(isNeeded, found[0], -1), later;
+    if (plan.prefetches)
+      later = findPages(b.add(start, plan.keys));
     Value end = b.add(start, roundKeys), next = findPages(end);
     auto loadTile = [&](Value key, ValueRange) {
       Value firstBox = b.div(b.sub(key, start), plan.boxKeys);
-      Values indices;
-      for (int64_t box : llvm::seq(plan.keys / plan.boxKeys)) {
-        Value token = pageSize == plan.boxKeys
-                          ? b.i32(0)
-                          : b.rem(b.add(key, box * plan.boxKeys), pageSize);
-        indices.append({tile::ExtractOp::create(b, pages, b.add(firstBox, box)),
-                        head, token, b.i32(0)});
-      }
-      for (auto [map, ring] : llvm::zip(maps, Values{keyRing, valueRing}))
-        tile::CopyOp::create(b, map, indices, ring);
+      for (const Source &source : sources)
+        tile::CopyOp::create(b, source.map,
+                             locateTile(b, pages, firstBox, key, source),
+                             source.ring, plan.readsOnce);
+      if (!later)
+        return Values();
+      Value nextKey = b.add(key, plan.keys);
+      b.buildIf(b.less(nextKey, part.end), [&] {
+        for (const Source &source : sources)
+          tile::PrefetchOp::create(
+              b, source.map, locateTile(b, later, firstBox, nextKey, source),
+              source.section.ring.getSlot().getNumPanels());
+      });
       return Values();
     };
     b.buildFor(start, b.min(end, part.end), b.i32(plan.keys), {}, loadTile);
@@ -262,16 +301,25 @@ static Value getQuerySource(attn::FusedOp op) {
   return quantizer.empty() ? op.getQuery() : quantizer.front()->getOperand(0);
 }
 
-/// As many whole rows of Q as fit in a few registers.
+/// As many whole rows of Q as fit in a third of the registers.
 RankedTensorType Decode::getQueryTile(TileBuilder &b) {
-  constexpr int64_t kMostBits = 40 * 32 * tile::kGroupSize;
+  int64_t bits = int64_t(plan.registers.scorer) / 3 * 32 * tile::kGroupSize;
   Type element = getElementTypeOrSelf(getQuerySource(op));
-  int64_t columns = llvm::alignTo(plan.depth, kMmaRows);
+  int64_t columns =
+      llvm::alignTo(op.getKey().getType().getDimSize(attn::Channels), kMmaRows);
   int64_t rows = llvm::bit_floor<uint64_t>(
-      kMostBits / (columns * element.getIntOrFloatBitWidth()));
+      bits / (columns * element.getIntOrFloatBitWidth()));
   return RankedTensorType::get(
       {std::max(std::min(rows, plan.rows), kRowsAtOnce), columns}, element,
       getRowLayout(b));
+}
+
+void Decode::storeQueries(TileBuilder &b, Value data, Value row) {
+  for (auto [section, slot] : llvm::zip_equal(plan.keySections, queries))
+    tile::StoreOp::create(
+        b,
+        b.slice(data, section.first, llvm::alignTo(section.channels, kMmaRows)),
+        slot, ValueRange{row, b.i32(0)}, /*rows=*/nullptr);
 }
 
 /// Garbage in the rows that are never used could send their warps down the
@@ -279,12 +327,11 @@ RankedTensorType Decode::getQueryTile(TileBuilder &b) {
 void Decode::clearQueries(TileBuilder &b) {
   RankedTensorType type = getQueryTile(b);
   int64_t step = type.getDimSize(0);
-  Value zeros = b.constant(type.clone(plan.queries.getElementType()), 0);
+  Value zeros = b.constant(type.clone(getElementTypeOrSelf(op.getQuery())), 0);
   Value ones = b.constant(
       tile::getReducedType(type, {step, 1}).clone(b.getF32Type()), 1);
   for (int64_t row = std::max(step, plan.rows); row < kMmaRows; row += step) {
-    tile::StoreOp::create(b, zeros, queries, ValueRange{b.i32(row), b.i32(0)},
-                          /*rows=*/nullptr);
+    storeQueries(b, zeros, b.i32(row));
     storeColumn(b, ones, factors, 0, b.i32(row));
   }
 }
@@ -316,34 +363,44 @@ void Decode::prepareQueries(TileBuilder &b, const Sequence &sequence,
     scales = ScaleBuffer(host, op.getQueryScale(), blocks)
                  .loadRows(b, sequence.batch, heads, tokens);
   }
+  Values pieces;
   for (int64_t column = 0; column < type.getDimSize(1); column += kMmaRows) {
     Value piece = b.slice(data, column, kMmaRows);
     if (!quantizer.empty())
       piece = buildQuantize(b, cast<attn::QuantizeOp>(quantizer.back()), piece,
                             scales);
-    tile::StoreOp::create(b, b.select(isUsed, piece, 0), queries,
-                          ValueRange{row, b.i32(column)}, /*rows=*/nullptr);
+    pieces.push_back(tile::AnchorOp::create(b, b.select(isUsed, piece, 0)));
   }
+  storeQueries(b, tile::ConcatOp::create(b, pieces), row);
   Value factor = b.mul(b.mul(poisonNegative(b, scales), op.getSoftmaxScale()),
                        poisonNegative(b, keyScale));
   storeColumn(b, b.select(isUsed, factor, 1), factors, 0, row);
 }
 
+/// Q K^T for the next tile.
 Value Decode::computeScores(TileBuilder &b) {
-  Value zero = b.i32(0), keys = acquire(b, keyRing);
-  Value product = tile::MmaOp::create(
-      b, b.getType<tile::PendingType>(getAccumulator(b, plan.keys)), queries,
-      zero, keys, zero, /*init=*/nullptr, /*column=*/nullptr, plan.depth);
-  Value scores = tile::WaitOp::create(b, product);
-  tile::ReleaseOp::create(b, keys);
-  return scores;
+  // ptxas wants a product to fit in the registers that a block starts with.
+  int64_t width = plan.residents > 1 ? kMmaRows : plan.keys;
+  auto type = b.getType<tile::PendingType>(getAccumulator(b, width));
+  Values products(plan.keys / width);
+  for (auto [section, ring, slot] :
+       llvm::zip_equal(plan.keySections, keyRings, queries)) {
+    Value keys = acquire(b, ring), zero = b.i32(0);
+    for (auto [index, product] : llvm::enumerate(products))
+      product =
+          tile::MmaOp::create(b, type, slot, zero, keys, b.i32(index * width),
+                              product, /*column=*/nullptr, section.channels);
+    for (Value &product : products)
+      product = tile::WaitOp::create(b, product);
+    tile::ReleaseOp::create(b, keys);
+  }
+  return tile::ConcatOp::create(b, products);
 }
 
-Softmax Decode::scoreTile(TileBuilder &b, const Band &band, Value scores,
-                          Value factor, Value key, Value isFirst,
-                          Softmax softmax) {
+Softmax Decode::scoreTile(TileBuilder &b, const Band &band, Value factor,
+                          Value key, Value isFirst, Softmax softmax) {
+  Value scores = computeScores(b), zero = b.i32(0);
   RankedTensorType type = getTileType(scores);
-  Value zero = b.i32(0);
   Value row = parts.getRows(b).first;
   Logits logits = {scores, factor};
   if (!op.getScore().empty())
@@ -358,7 +415,8 @@ Softmax Decode::scoreTile(TileBuilder &b, const Band &band, Value scores,
   Value codes = p.getCodes(b);
   Value codeSlot = tile::ReserveOp::create(b, codeRing);
   Value weightSlot = tile::ReserveOp::create(b, weightRing);
-  tile::StoreOp::create(b, packKeys(b, codes), codeSlot, ValueRange{zero, zero},
+  tile::StoreOp::create(b, orderAsPackedKeys(b, codes), codeSlot,
+                        ValueRange{zero, zero},
                         /*rows=*/nullptr);
   storeColumn(b, p.weight, weightSlot, Weight, zero);
   storeColumn(b, shrink, weightSlot, Shrink, zero);
@@ -415,10 +473,10 @@ void Decode::scorePart(TileBuilder &b, const KeyPart &part) {
       tile::TransposeOp::create(b, softmax.reference).getType();
   Value factor = tile::TransposeOp::create(b, loadRow(b, row, factors, 0));
   Band band = parts.getBand(b, part.batch);
-  softmax = softmax.with(forEachTile(
-      b, part, softmax.flatten(), [&](Value key, ValueRange carried) {
-        return scoreTile(b, band, computeScores(b), factor, key,
-                         b.atMost(key, part.begin), softmax.with(carried))
+  softmax = softmax.with(
+      forEachTile(b, part, softmax.flatten(), [&](Value key, ValueRange state) {
+        return scoreTile(b, band, factor, key, b.atMost(key, part.begin),
+                         softmax.with(state))
             .flatten();
       }));
   finishScores(b, part, softmax);
@@ -432,19 +490,22 @@ void Decode::scorePart(TileBuilder &b, const KeyPart &part) {
 /// Outside the part's keys the cache may hold NaN, which a probability of zero
 /// would not cancel. The scorer is done with the slot by now.
 void Decode::clearEdges(TileBuilder &b, const KeyPart &part, Value key,
-                        Value slot, Value channel) {
+                        ValueRange slots, Value channel) {
   auto type = RankedTensorType::get({kRowsAtOnce, plan.pieces * kMmaRows},
                                     getElementTypeOrSelf(op.getValue()),
                                     getRowLayout(b));
   auto clear = [&](Value begin, Value end) {
     b.buildFor(begin, end, b.i32(kRowsAtOnce), {}, [&](Value row, ValueRange) {
-      tile::StoreOp::create(b, b.constant(type, 0), slot,
-                            ValueRange{row, channel}, b.sub(end, row));
+      for (Value slot : slots)
+        tile::StoreOp::create(b, b.constant(type, 0), slot,
+                              ValueRange{row, channel}, b.sub(end, row));
       return Values();
     });
   };
   Value begin = b.sub(part.begin, key), end = b.sub(part.end, key);
   b.buildIf(b.bitOr(b.less(0, begin), b.less(end, plan.keys)), [&] {
+    // Racecheck does not follow the order that an earlier copy gave the warps.
+    tile::SyncOp::create(b);
     clear(b.i32(0), begin);
     clear(end, b.i32(plan.keys));
     tile::SyncOp::create(b);
@@ -454,37 +515,53 @@ void Decode::clearEdges(TileBuilder &b, const KeyPart &part, Value key,
 Values Decode::sumTile(TileBuilder &b, const KeyPart &part, Value key,
                        Value channel, Values totals) {
   RankedTensorType type = getAccumulator(b, plan.rows);
-  auto slots =
-      tile::AcquireOp::create(b, ValueRange{valueRing, codeRing, weightRing});
-  Value values = slots.getResult(0), codes = slots.getResult(1),
-        weights = slots.getResult(2);
+  Values rings = {codeRing, weightRing};
+  rings.append(valueRings);
+  ValueRange slots = tile::AcquireOp::create(b, rings).getSlots();
+  Value codes = slots[0], weights = slots[1];
+  ValueRange values = slots.drop_front(2);
   clearEdges(b, part, key, values, channel);
   Value hasMoved = tile::AnyOp::create(
       b, b.less(loadRow(b, getLaneRow(b, llvm::divideCeil(plan.rows, 32)),
                         weights, Shrink),
                 1));
-  Value weight = loadRow(b, type, weights, Weight);
-  for (auto [piece, total] : llvm::enumerate(totals)) {
-    // Without a branch between the products, ptxas overlaps them until it
-    // spills.
-    total = b.buildIf(
-        hasMoved,
-        [&] { return Values{b.mul(total, loadRow(b, type, weights, Shrink))}; },
-        [&] { return Values{total}; })[0];
+  auto loadPiece = [&](size_t piece) {
+    Value slot = values[piece / plan.pieces];
     Value left = tile::LoadTransposedOp::create(
-        b, values, b.i32(0), b.add(channel, piece * kMmaRows), plan.keys);
-    left = packKeys(b, b.permute(left, 0, kChannelBits));
-    if (piece + 1 == totals.size())
-      tile::ReleaseOp::create(b, values);
-    Value product = tile::WaitOp::create(
-        b,
-        tile::MmaOp::create(b, b.getType<tile::PendingType>(type), left,
-                            /*lhsRow=*/nullptr, codes, b.i32(0),
-                            /*init=*/nullptr, /*column=*/nullptr, plan.keys));
+        b, slot, b.i32(0), b.add(channel, piece % plan.pieces * kMmaRows),
+        plan.keys);
+    if ((piece + 1) % plan.pieces == 0)
+      tile::ReleaseOp::create(b, slot);
+    return orderAsPackedKeys(b, b.permute(left, 0, kChannelBits));
+  };
+
+  Value kept = plan.loadsAhead ? loadRow(b, type, weights, Weight) : nullptr;
+  auto getWeight = [&] {
+    return kept ? kept : loadRow(b, type, weights, Weight);
+  };
+  // The accumulator truncates, so the totals are true f32. Unless a branch
+  // holds each addition, ptxas overlaps the products until it spills.
+  auto add = [&](Value total, Value product) {
+    auto shrinkAndAdd = [&] {
+      Value share = b.mul(product, getWeight());
+      return Values{b.fma(total, loadRow(b, type, weights, Shrink), share)};
+    };
+    auto justAdd = [&] { return Values{b.fma(product, getWeight(), total)}; };
+    return b.buildIf(hasMoved, shrinkAndAdd, justAdd).front();
+  };
+
+  Value next;
+  for (auto [piece, total] : llvm::enumerate(totals)) {
+    Value left = next ? next : loadPiece(piece);
+    Value pending = tile::MmaOp::create(
+        b, b.getType<tile::PendingType>(type), left, /*lhsRow=*/nullptr, codes,
+        b.i32(0), /*init=*/nullptr, /*column=*/nullptr, plan.keys);
+    Value product = tile::WaitOp::create(b, pending);
     if (piece + 1 == totals.size())
       tile::ReleaseOp::create(b, codes);
-    // The accumulator truncates, so the totals are true f32.
-    total = tile::AnchorOp::create(b, b.fma(product, weight, total));
+    else if (plan.loadsAhead)
+      next = loadPiece(piece + 1);
+    total = add(total, product);
   }
   tile::ReleaseOp::create(b, weights);
   return totals;
@@ -492,10 +569,11 @@ Values Decode::sumTile(TileBuilder &b, const KeyPart &part, Value key,
 
 void Decode::sumPart(TileBuilder &b, const KeyPart &part, Value channel) {
   RankedTensorType type = getAccumulator(b, plan.rows);
-  Values totals = forEachTile(b, part, Values(plan.pieces, b.constant(type, 0)),
-                              [&](Value key, ValueRange totals) {
-                                return sumTile(b, part, key, channel, totals);
-                              });
+  Values zeros(valueRings.size() * plan.pieces, b.constant(type, 0));
+  Values totals =
+      forEachTile(b, part, zeros, [&](Value key, ValueRange totals) {
+        return sumTile(b, part, key, channel, totals);
+      });
   Value slot = acquire(b, weightRing);
   Value factor = loadRow(b, type, slot, Weight);
   tile::ReleaseOp::create(b, slot);
@@ -507,20 +585,24 @@ void Decode::sumPart(TileBuilder &b, const KeyPart &part, Value channel) {
     total = tile::TransposeOp::create(
         b, b.permute(total, 0, invertPermutationVector(kChannelBits)));
   }
-  Value output = tile::ConcatOp::create(b, totals);
 
   forResults(b, part, [&](Value entry, Value tensor, Value) {
     QueryRows block = parts.getRows(b);
-    auto [heads, tokens] =
-        block.locate(b, b.add(block.first, b.iota(getTileType(output), 0)));
+    auto [heads, tokens] = block.locate(
+        b, b.add(block.first, b.iota(getTileType(totals.front()), 0)));
     Value memref = getChannelRuns(host, tensor);
-    tile::ScatterOp::create(b, b.convert(output, getElementTypeOrSelf(tensor)),
-                            b.less(tokens, b.getSize(memref, attn::Sequence)),
-                            memref, ValueRange{entry, heads, tokens, channel},
-                            /*maximum=*/false);
+    Value isInside = b.less(tokens, b.getSize(memref, attn::Sequence));
+    for (auto [index, section] : llvm::enumerate(plan.valueSections)) {
+      Value output = tile::ConcatOp::create(
+          b, ValueRange(totals).slice(index * plan.pieces, plan.pieces));
+      Value first = b.add(channel, section.first);
+      tile::ScatterOp::create(
+          b, b.convert(output, getElementTypeOrSelf(tensor)), isInside, memref,
+          ValueRange{entry, heads, tokens, first}, /*maximum=*/false);
+    }
   });
 }
 
-void fp8attn::launchDecode(Host &host, attn::FusedOp op) {
-  Decode(host, op).launch();
+void fp8attn::launchDecode(Host &host, attn::FusedOp op, const Target &target) {
+  Decode(host, op, target).launch();
 }

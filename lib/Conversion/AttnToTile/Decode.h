@@ -6,6 +6,7 @@
 #include "QuantizeKernel.h"
 
 #include "fp8attn/Dialect/Attn/IR/Attn.h"
+#include "fp8attn/Target/Targets.h"
 
 namespace fp8attn {
 
@@ -17,11 +18,11 @@ mlir::LogicalResult checkDecode(attn::FusedOp op);
 Job getDecodeQuantizer(attn::FusedOp op);
 
 /// Checks the operands, and records the sizes of the results and the parts.
-void inferDecodeSizes(Host &host, attn::FusedOp op);
+void inferDecodeSizes(Host &host, attn::FusedOp op, const Target &target);
 
 /// With parts, a sequence that is not cut goes straight to the results of their
 /// `attn.merge`, which then skips it.
-void launchDecode(Host &host, attn::FusedOp op);
+void launchDecode(Host &host, attn::FusedOp op, const Target &target);
 
 } // namespace fp8attn
 

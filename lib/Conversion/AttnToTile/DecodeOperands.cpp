@@ -50,11 +50,12 @@ Job fp8attn::getDecodeQuantizer(attn::FusedOp op) {
   return {quantize};
 }
 
-void fp8attn::inferDecodeSizes(Host &host, attn::FusedOp op) {
+void fp8attn::inferDecodeSizes(Host &host, attn::FusedOp op,
+                               const Target &target) {
   Attention::inferSizes(host, op);
   if (!op.getParts())
     return;
-  DecodePlan plan(op);
+  DecodePlan plan(op, target);
   Value entries = KeyParts(host, op, plan).getNumEntries();
   for (Value result : op.getResults()) {
     Values sizes = host.getSizes(result);

@@ -11,6 +11,9 @@ using tile::kMmaRows;
 constexpr int64_t kOverheadTiles = 1;
 /// A smaller stretch would cost more to merge than it saves.
 constexpr int64_t kLeastKeys = 128;
+/// Sequences are cut only if the blocks run in at most so many rounds, which
+/// bounds the workspace.
+constexpr int64_t kMostRounds = 4;
 /// A batch-invariant sequence has a part for every so many keys, up to a limit
 /// that bounds the workspace.
 constexpr int64_t kInvariantKeys = 2048, kInvariantParts = 16;
@@ -44,15 +47,24 @@ static Values getKeySizes(Host &host, attn::FusedOp op) {
   return sizes;
 }
 
-/// Equal sequences need no cut that their number does not force, if the teams
-/// divide that number or are a multiple of it. That is worth an eighth of them.
-static Value countTeams(TileBuilder &b, Value batches, Value teamSize) {
-  Value most =
-      b.max(b.div(tile::MultiprocessorCountOp::create(b), teamSize), 1);
+/// As many teams as run at once. If that leaves a quarter of the places idle,
+/// smaller stretches run in several rounds instead.
+static Value countTeams(TileBuilder &b, Value batches, Value teamSize,
+                        Value room, int64_t spareShare) {
+  Value most = b.max(b.div(room, teamSize), 1);
+  // Equal sequences need no cut that their number does not force, if the teams
+  // divide that number or are a multiple of it. That is worth one team in
+  // `spareShare`.
   Value even =
       b.select(b.atMost(batches, most), b.mul(b.div(most, batches), batches),
                b.ceilDiv(batches, b.ceilDiv(batches, most)));
-  return b.select(b.atMost(b.mul(most, 7), b.mul(even, 8)), even, most);
+  Value teams = b.select(b.atMost(b.mul(b.sub(most, even), spareShare), most),
+                         even, most);
+
+  Value blocks = b.mul(most, teamSize);
+  Value places = b.mul(b.ceilDiv(blocks, room), room);
+  return b.select(b.atMost(b.mul(places, 3), b.mul(blocks, 4)), teams,
+                  b.max(b.div(b.mul(room, kMostRounds), teamSize), 1));
 }
 
 KeyParts::KeyParts(Host &host, attn::FusedOp op, const DecodePlan &plan)
@@ -71,7 +83,13 @@ KeyParts::KeyParts(Host &host, attn::FusedOp op, const DecodePlan &plan)
                    Twine(Sequences::kMaxTokens),
                rows);
   Value size = b.mul(heads, b.ceilDiv(rows, kMmaRows));
-  Value teamCount = countTeams(b, count, b.max(size, 1));
+  Value room = b.mul(tile::MultiprocessorCountOp::create(b), plan.residents);
+  // An idle place costs less where the memory bus sets the pace.
+  Value teamCount = countTeams(b, count, b.max(size, 1), room,
+                               /*spareShare=*/plan.rows < kMmaRows ? 8 : 16);
+  // A sequence whose queries are mostly padding has work for few of a team.
+  if (op.getQueryLengths())
+    teamCount = b.max(teamCount, b.min(count, b.div(room, heads)));
   numBlocks = b.mul(b.mul(teamCount, size), b.min(query[attn::Batch], 1));
 
   Value longest = b.mul(
@@ -87,7 +105,9 @@ KeyParts::KeyParts(Host &host, attn::FusedOp op, const DecodePlan &plan)
                     kInvariantParts);
     numEntries = b.select(b.equal(parts, 1), 0, b.mul(count, parts));
   } else {
-    numEntries = b.mul(b.sub(teamCount, 1), 2);
+    parts =
+        b.select(b.atMost(numBlocks, b.mul(room, kMostRounds)), teamCount, 1);
+    numEntries = b.mul(b.sub(parts, 1), 2);
   }
 
   Type i32 = b.getI32Type();
@@ -195,8 +215,9 @@ Value KeyParts::visit(TileBuilder &b, Value batch, Value start,
         b.max(b.ceilDiv(tiles, kInvariantParts), kInvariantKeys / plan.keys),
         stepBits);
   } else if (spans) {
-    Value team = b.div(start, grain = stretch.length);
-    origin = b.mul(team, grain);
+    Value team = b.div(start, stretch.length), mayCut = b.less(1, mostParts);
+    origin = b.select(mayCut, b.mul(team, stretch.length), origin);
+    grain = b.select(mayCut, stretch.length, grain);
     firstEntry = b.mul(team, 2);
   }
   Value end = b.add(start, length);

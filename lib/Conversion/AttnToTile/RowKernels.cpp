@@ -14,9 +14,11 @@ using namespace fp8attn;
 
 /// A thread holds this many neighbouring channels, and one row or this many.
 constexpr int64_t kRun = 4, kRowsPerThread = 4;
-/// So many loads in flight for each thread fill the memory bus.
-constexpr int64_t kLoadsPerThread = 16;
+/// So many loads in flight for each of those rows fill the memory bus.
+constexpr int64_t kPartsAtOnce = 4;
 constexpr int64_t kBlocksPerMultiprocessor = 4;
+/// The channels that a block takes where its threads share out the parts.
+constexpr int64_t kStrip = 64;
 
 namespace {
 /// Some tokens and heads of one batch entry, with all their channels.
@@ -25,10 +27,12 @@ struct Rows {
     return tile::GatherOp::create(b, type.clone(getElementTypeOrSelf(memref)),
                                   memref, ValueRange{batch, heads, tokens});
   }
-  void store(TileBuilder &b, Value data, Value memref, Value batch) const {
+  void store(TileBuilder &b, Value data, Value memref, Value batch,
+             Value channel = nullptr) const {
     tile::ScatterOp::create(
         b, b.convert(data, getElementTypeOrSelf(memref)), isInside, memref,
-        ValueRange{batch, heads, tokens, b.i32(0)}, /*maximum=*/false);
+        ValueRange{batch, heads, tokens, channel ? channel : b.i32(0)},
+        /*maximum=*/false);
   }
 
   mutable RankedTensorType type;
@@ -38,9 +42,10 @@ struct Rows {
 
 /// Deals the rows of a tensor to blocks, each of which stays in one batch
 /// entry. Heads vary fastest: the usual layouts keep them close in memory.
+/// With `inStrips`, there are blocks enough for `forEachStrip`.
 class RowGrid {
 public:
-  RowGrid(Host &host, Value tensor)
+  RowGrid(Host &host, Value tensor, bool inStrips = false)
       : channels(cast<ShapedType>(tensor.getType()).getShape().back()) {
     TileBuilder &b = host.builder();
     Values sizes = host.getSizes(tensor);
@@ -52,8 +57,9 @@ public:
     Value most = b.div(
         b.mul(tile::MultiprocessorCountOp::create(b), kBlocksPerMultiprocessor),
         b.max(sizes[attn::Batch], 1));
-    Value perEntry =
-        b.min(b.ceilDiv(count, getTile(b, 1).getDimSize(0)), b.max(most, 1));
+    Value wanted = inStrips ? b.mul(count, getStripsPerRow())
+                            : b.ceilDiv(count, getTile(b, 1).getDimSize(0));
+    Value perEntry = b.min(wanted, b.max(most, 1));
     numBlocks = b.mul(sizes[attn::Batch], perEntry);
     blocks = b.convert(numBlocks, b.getI32Type());
     entryBlocks = Divisor(host, perEntry);
@@ -86,7 +92,30 @@ public:
                });
   }
 
+  /// The strips that a block takes in turn.
+  Value countStrips(TileBuilder &b) const {
+    return entryBlocks
+        .divide(b, b.add(b.mul(rows, getStripsPerRow()),
+                         b.sub(entryBlocks.get(), 1)))
+        .first;
+  }
+  /// Builds `body(head, token, channel)` for `kStrip` channels of one row.
+  void forEachStrip(TileBuilder &b,
+                    function_ref<void(Value, Value, Value)> body) const {
+    int64_t strips = getStripsPerRow();
+    b.buildFor(entryBlocks.divide(b, b.getBlockId()).second,
+               b.mul(rows, strips), entryBlocks.get(), {},
+               [&](Value strip, ValueRange) {
+                 Value row = b.div(strip, strips);
+                 body(b.rem(row, heads), b.div(row, heads),
+                      b.mul(b.rem(strip, strips), kStrip));
+                 return Values();
+               });
+  }
+
 private:
+  int64_t getStripsPerRow() const { return llvm::divideCeil(channels, kStrip); }
+
   /// The threads run along the channels, and then along the rows.
   RankedTensorType getTile(TileBuilder &b, int64_t rowsPerThread) const {
     SmallVector<int64_t> rowSteps, columnSteps;
@@ -139,7 +168,8 @@ struct Part {
   Value output, lse;
 };
 
-/// The parts so far, weighted relative to the largest log-sum-exp.
+/// The parts so far, weighted relative to the largest log-sum-exp. If it has
+/// one row, it adds each row of a `Part` as a part of its own.
 struct Merged {
   static Merged getEmpty(TileBuilder &b, RankedTensorType type) {
     Type column = tile::getReducedType(type, {type.getDimSize(0), 1});
@@ -150,9 +180,16 @@ struct Merged {
   static Merged from(ValueRange x) { return {x[0], x[1], x[2]}; }
 
   Merged add(TileBuilder &b, ArrayRef<Part> parts) const {
+    auto fold = [&](vector::CombiningKind kind, Value tile) {
+      RankedTensorType type = getTileType(tile);
+      return type.getDimSize(0) == getTileType(top).getDimSize(0)
+                 ? tile
+                 : b.reduce(kind, tile, {1, type.getDimSize(1)});
+    };
     Merged next = {top};
     for (const Part &part : parts)
-      next.top = b.max(next.top, part.lse);
+      next.top =
+          b.max(next.top, fold(vector::CombiningKind::MAXIMUMF, part.lse));
     auto getWeight = [&](Value lse) -> Value {
       return math::ExpOp::create(b, b.sub(lse, next.top));
     };
@@ -161,10 +198,10 @@ struct Merged {
     next.total = b.mul(total, shrink);
     for (auto [output, lse] : parts) {
       Value weight = getWeight(lse);
-      next.sum = b.add(next.sum, weight);
-      next.total = b.select(
-          b.equal(lse, -INFINITY), next.total,
-          b.fma(b.convert(output, b.getF32Type()), weight, next.total));
+      Value share = b.select(b.equal(lse, -INFINITY), 0,
+                             b.mul(b.convert(output, b.getF32Type()), weight));
+      next.sum = b.add(next.sum, fold(vector::CombiningKind::ADD, weight));
+      next.total = b.add(next.total, fold(vector::CombiningKind::ADD, share));
     }
     return next;
   }
@@ -181,10 +218,11 @@ static Part loadPart(TileBuilder &b, Host &host, attn::MergeOp op,
 }
 
 static void storeMerged(TileBuilder &b, Host &host, attn::MergeOp op,
-                        const Rows &rows, Value batch, const Merged &merged) {
+                        const Rows &rows, Value batch, const Merged &merged,
+                        Value channel = nullptr) {
   Value factor = b.select(b.equal(merged.sum, 0), 0, b.reciprocal(merged.sum));
   rows.store(b, b.mul(merged.total, factor),
-             getChannelRuns(host, op.getOutput()), batch);
+             getChannelRuns(host, op.getOutput()), batch, channel);
   if (op.getLse())
     b.scatter(b.add(merged.top, math::LogOp::create(b, merged.sum)),
               rows.isInside, host.getBuffer(op.getLse()),
@@ -199,15 +237,77 @@ static void mergeOperands(TileBuilder &b, Host &host, attn::MergeOp op,
     SmallVector<Part> parts;
     for (unsigned operand : llvm::seq(op.getOutputs().size())) {
       parts.push_back(loadPart(b, host, op, operand, rows, batch));
-      if (parts.size() == kLoadsPerThread / kRowsPerThread ||
-          operand + 1 == op.getOutputs().size())
+      if (parts.size() == kPartsAtOnce || operand + 1 == op.getOutputs().size())
         merged = merged.add(b, std::exchange(parts, {}));
     }
     storeMerged(b, host, op, rows, batch, merged);
   });
 }
 
-/// The loads in flight are of many rows, or else of many parts.
+/// Merges the entries from `begin` up to `end`, a few for many rows at a time.
+static void mergeByRows(TileBuilder &b, Host &host, attn::MergeOp op,
+                        const RowGrid &grid, Value begin, Value end) {
+  grid.forEach(b, kRowsPerThread, [&](const Rows &rows) {
+    auto addParts = [&](Value first, ValueRange soFar) {
+      SmallVector<Part> parts;
+      for (int64_t index : llvm::seq(kPartsAtOnce)) {
+        Value entry = b.add(first, index);
+        Part &part = parts.emplace_back(
+            loadPart(b, host, op, 0, rows, b.min(entry, b.sub(end, 1))));
+        part.lse = b.select(b.less(entry, end), part.lse, -INFINITY);
+      }
+      return Merged::from(soFar).add(b, parts).flatten();
+    };
+    Values merged =
+        b.buildFor(begin, end, b.i32(kPartsAtOnce),
+                   Merged::getEmpty(b, rows.type).flatten(), addParts);
+    storeMerged(b, host, op, rows, grid.getBatch(b), Merged::from(merged));
+  });
+}
+
+/// The same, `step` entries for a strip of one row at a time. They lie along
+/// the rows of a tile, and within a warp.
+static void mergeByStrips(TileBuilder &b, Host &host, attn::MergeOp op,
+                          const RowGrid &grid, Value begin, Value end,
+                          int64_t step) {
+  Value outputs = memref::TransposeOp::create(
+      b, getChannelRuns(host, op.getOutputs().front()),
+      AffineMapAttr::get(AffineMap::getPermutationMap(
+          ArrayRef<unsigned>{attn::Heads, attn::Sequence, attn::Batch,
+                             attn::Channels},
+          b.getContext())));
+  auto type = RankedTensorType::get(
+      {step, kStrip}, getElementTypeOrSelf(outputs),
+      b.getAttr<tile::LayoutAttr>(ArrayRef<int64_t>{0, 0, 1, 2, 4, 0, 0},
+                                  ArrayRef<int64_t>{4, 8, 0, 0, 0, 16, 32}));
+  RankedTensorType strip =
+      tile::getReducedType(type, {1, kStrip}).clone(b.getF32Type());
+  grid.forEachStrip(b, [&](Value head, Value token, Value channel) {
+    auto addParts = [&](Value first, ValueRange soFar) {
+      Value entries = b.add(first, b.iota(type, 0));
+      Value lse = b.gather(host.getBuffer(op.getLses().front()),
+                           {b.min(entries, b.sub(end, 1)), head, token});
+      Part part = {tile::LoadOp::create(b, type, outputs,
+                                        ValueRange{head, token, first, channel},
+                                        b.sub(end, first)),
+                   b.select(b.less(entries, end), lse, -INFINITY)};
+      return Merged::from(soFar).add(b, part).flatten();
+    };
+    Values merged = b.buildFor(begin, end, b.i32(step),
+                               Merged::getEmpty(b, strip).flatten(), addParts);
+    Value always = b.constant(getTileType(merged[0]).clone(b.getI1Type()), 1);
+    storeMerged(b, host, op, {strip, head, token, always}, grid.getBatch(b),
+                Merged::from(merged), channel);
+  });
+}
+
+/// Whether the order of the sums may depend on the batch.
+static bool mayUseStrips(attn::MergeOp op) {
+  auto fused = op.getOutputs().front().getDefiningOp<attn::FusedOp>();
+  return op.getParts() && !(fused && fused.getBatchInvariant());
+}
+
+/// Each round of loads costs a latency, so the way with the fewest wins.
 static void mergeSpan(TileBuilder &b, Host &host, attn::MergeOp op,
                       const RowGrid &grid) {
   Value batch = grid.getBatch(b), spans = host.getBuffer(op.getParts());
@@ -220,37 +320,26 @@ static void mergeSpan(TileBuilder &b, Host &host, attn::MergeOp op,
     end = b.clamp(end, 0, entries);
   }
 
-  auto merge = [&](int64_t rowsPerThread) {
-    int64_t step = kLoadsPerThread / rowsPerThread;
-    grid.forEach(b, rowsPerThread, [&](const Rows &rows) {
-      auto addParts = [&](Value first, ValueRange soFar) {
-        SmallVector<Part> parts;
-        for (int64_t index : llvm::seq(step)) {
-          Value entry = b.add(first, index);
-          Part &part = parts.emplace_back(
-              loadPart(b, host, op, 0, rows, b.min(entry, b.sub(end, 1))));
-          part.lse = b.select(b.less(entry, end), part.lse, -INFINITY);
-        }
-        return Merged::from(soFar).add(b, parts).flatten();
-      };
-      Values merged =
-          b.buildFor(begin, end, b.i32(step),
-                     Merged::getEmpty(b, rows.type).flatten(), addParts);
-      storeMerged(b, host, op, rows, batch, Merged::from(merged));
-    });
-    return Values();
-  };
   // See `launchDecode`.
   Value count = b.sub(end, begin);
-  b.buildIf(isSplit ? b.less(1, count) : b.constant(b.getI1Type(), 1), [&] {
-    b.buildIf(
-        b.atMost(count, kLoadsPerThread / kRowsPerThread),
-        [&] { return merge(kRowsPerThread); }, [&] { return merge(1); });
-  });
+  Value remains = isSplit ? b.less(1, count) : b.constant(b.getI1Type(), 1);
+  Value byRows = remains;
+  if (mayUseStrips(op)) {
+    constexpr int64_t kFew = 32, kMany = 128;
+    Value byStrips = b.bitAnd(
+        remains, b.atMost(grid.countStrips(b), b.ceilDiv(count, kPartsAtOnce)));
+    Value hasFew = b.atMost(count, kFew);
+    b.buildIf(b.bitAnd(byStrips, hasFew),
+              [&] { mergeByStrips(b, host, op, grid, begin, end, kFew); });
+    b.buildIf(b.bitAnd(byStrips, b.negate(hasFew)),
+              [&] { mergeByStrips(b, host, op, grid, begin, end, kMany); });
+    byRows = b.bitAnd(remains, b.negate(byStrips));
+  }
+  b.buildIf(byRows, [&] { mergeByRows(b, host, op, grid, begin, end); });
 }
 
 void fp8attn::launchMerge(Host &host, attn::MergeOp op) {
-  RowGrid grid(host, op.getOutput());
+  RowGrid grid(host, op.getOutput(), mayUseStrips(op));
   Value blocks = grid.getNumBlocks();
   // Without room for parts, no sequence has been cut.
   if (op.getParts() && op.getParts().getDefiningOp<attn::SplitKeysOp>())

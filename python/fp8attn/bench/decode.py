@@ -37,7 +37,7 @@ def microseconds(calls: Sequence[Call]) -> float:
             call()
     torch.cuda.synchronize()
     time.sleep(IDLE_SECONDS)
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]  # type: ignore[no-untyped-call]
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
     for event in events:
         graph.replay()
         event.record()
@@ -48,7 +48,8 @@ def microseconds(calls: Sequence[Call]) -> float:
 
 def _quantized(*shape: int, device: str) -> fp8attn.Quantized:
     values = torch.randn(shape, dtype=torch.bfloat16, device=device)
-    return fp8attn.Quantized(values.mul_(64).to(torch.float8_e4m3fn), 1 / 64)
+    scale = torch.tensor(1 / 64, device=device)
+    return fp8attn.Quantized(values.mul_(64).to(torch.float8_e4m3fn), scale)
 
 
 @dataclass
