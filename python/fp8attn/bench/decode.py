@@ -149,11 +149,13 @@ def run(_: argparse.Namespace) -> dict[str, Any]:
     for heads, quoted in FLASH_MLA_MICROSECONDS.items():
         case = Case([4096] * 128, heads, copies=2)
         report(f"MLA, 128 x 4,096 keys, {heads} heads", case, "FlashMLA", quoted)
+    report("MLA, 64 uneven lengths, 128 heads", Case(range(100, 8200, 128), 128, copies=2))
     for batch in (32, 128):
         name = f"GQA 32/8, {batch} x 4,096 keys ({8 * batch} MiB)"
         one = report(name, Case([4096] * batch, 32, 8, copies=2))
         report(f"{name}, 4 tokens", Case([4096] * batch, 32, 8, 4, copies=2), "1 token", one)
     report("GQA 32/8, 32 uneven lengths (256 MiB)", Case([32768] + [3171] * 31, 32, 8, copies=2))
+    report("GQA 32/8, 512 x 256 keys (256 MiB)", Case([256] * 512, 32, 8, copies=2))
     for batch, keys in itertools.product((1, 2, 4, 8), (1024, 8192)):
         copies = -(-ROTATED_BYTES // (batch * keys * 2048))
         peer_time = _sdpa_microseconds(batch, keys, copies)
