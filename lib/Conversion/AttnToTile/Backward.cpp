@@ -343,6 +343,6 @@ void fp8attn::launchBackward(Host &host, attn::FusedGradOp op) {
   for (size_t index = 0; index < plans.size(); ++index)
     counters.push_back(allocateCounter(host, /*clears=*/false));
   GradientTerms terms(host, op, counters);
-  for (auto [index, plan, counter] : llvm::enumerate(plans, counters))
+  for (const auto &[index, plan, counter] : llvm::enumerate(plans, counters))
     Backward(host, op, terms, plan, counter).launch(index == 0);
 }
