@@ -11,6 +11,7 @@ PER_TOKEN = "1, 1, 1, *", "1, 1, 1, *", "1, 1, 128, *"
 LSE, MAX_LOGIT = ("lse", "tensor<?x?x?xf32>"), ("max_logit", "tensor<?xf32>")
 LENGTHS = "query_lengths(%lengths : tensor<?xi32>) key_lengths(%lengths : tensor<?xi32>)"
 OFFSETS = "query_offsets(%offsets : tensor<?xi32>) key_offsets(%offsets : tensor<?xi32>)"
+MASK = "mask(%mask : tensor<?x?x?x?xi1>)"
 CAPPED_BIAS = """score_inputs(%bias : tensor<?x?x?x?xbf16>) score {
   ^bb0(%score: f32, %i: i32, %j: i32, %element: bf16):
     %capped = math.tanh %score : f32
@@ -24,12 +25,10 @@ SCHEDULES = {
     "128": auto_attention(128, 128, CAUSAL),
     "192/128, packed": fp8_attention(192, 128, ""),
     "192/128, lengths": fused(192, 128, clauses=f"{CAUSAL} {LENGTHS}"),
-    "256": fused(256, clauses=CAUSAL),
+    "256, mask": fused(256, clauses=f"{CAUSAL} {MASK}"),
     "mxfp8, ragged": fused(128, blocks=MX_BLOCKS, clauses=f"{CAUSAL} {OFFSETS}"),
     "mxfp8, 256": fused(256, blocks=MX_BLOCKS, clauses=LENGTHS),
-    "scales per token, mask": fused(
-        128, blocks=PER_TOKEN, clauses="mask(%mask : tensor<?x?x?x?xi1>)", results=[LSE, MAX_LOGIT]
-    ),
+    "scales per token, mask": fused(128, blocks=PER_TOKEN, clauses=MASK, results=[LSE, MAX_LOGIT]),
     "score region, mean": fused(
         128, clauses=f"key_mean(%mean : tensor<?x?x128xf32>) {CAPPED_BIAS}", results=[LSE]
     ),

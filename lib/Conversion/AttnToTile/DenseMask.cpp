@@ -5,6 +5,8 @@
 #include "fp8attn/Dialect/Attn/IR/Attn.h"
 #include "fp8attn/Dialect/Attn/IR/Packing.h"
 
+#include "fp8attn/Target/Targets.h"
+
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -29,11 +31,18 @@ constexpr int64_t kWordsPerRow = kPackedKeys / kWordBits;
 constexpr int64_t kBitOrder[] = {0, 5, 6, 1, 2, 3, 4};
 
 constexpr int64_t kClassifyingThreads = 2 * tile::kGroupSize;
-/// Enough loads in flight to fill the memory's bandwidth. Left alone, ptxas
-/// spends far more registers on the path for unaligned masks.
-constexpr int kClassifyingBlocksPerMultiprocessor = 3;
-/// More rows would not fit in the registers that this leaves.
+/// More rows would not fit in the registers of a classifying block.
 constexpr int64_t kMostRowsAtOnce = 128;
+
+/// For each multiprocessor: enough loads in flight to fill the memory's
+/// bandwidth. Left alone, ptxas spends far more registers on the path for
+/// unaligned masks. For Blackwell it spills with a third block.
+static int32_t countClassifyingBlocks(Operation *kernel) {
+  ArrayAttr chips =
+      kernel->getParentOfType<gpu::GPUModuleOp>().getTargetsAttr();
+  StringRef name = cast<NVVM::NVVMTargetAttr>(chips[0]).getChip();
+  return Target::find(name)->hasTensorMemory ? 2 : 3;
+}
 
 /// The bit of its word that each column of a row of bits has.
 static Value getColumnBits(TileBuilder &b, RankedTensorType type) {
@@ -96,9 +105,9 @@ static Value read(TileBuilder &b, Value mask, Values corner, Value row,
 }
 
 void DenseMask::classify(TileBuilder &b, Value cell, ValueRange corner) const {
-  b.getBlock()->getParentOp()->setAttr(
-      NVVM::NVVMDialect::getMinctasmAttrName(),
-      b.getI32IntegerAttr(kClassifyingBlocksPerMultiprocessor));
+  Operation *kernel = b.getBlock()->getParentOp();
+  kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                  b.getI32IntegerAttr(countClassifyingBlocks(kernel)));
   // A thread reads runs of 16 keys. Should true bytes differ, a full tile may
   // pass for a partial one, which is harmless.
   auto layout = tile::LayoutAttr::get(b.getContext(), {0, 0, 0, 1, 2, 4, 8, 16},
