@@ -176,7 +176,7 @@ def test_a_wrong_layout_gives_a_wrong_result(attention, plant):
     [
         (r"tcgen05\.wait::ld", "read before its wait|overwritten while in use"),
         (r"tcgen05\.wait::st", "read before its wait|overwritten while in use"),
-        (r"tcgen05\.fence::before", "missing tcgen05 fence"),
+        (r"tcgen05\.fence::before", "that takes .*fence::before_thread_sync"),
         (r"tcgen05\.fence::after", "missing tcgen05 fence"),
         (r"fence\.proxy\.async", "missing proxy fence"),
     ],
