@@ -397,7 +397,7 @@ static Value isInPlace(Host &host, attn::AppendOp op) {
   Value isMoved = b.negate(b.equal(from, to));
   Value isHarmless = b.bitOr(
       isMoved, b.equal(b.min(sizes[attn::Batch], sizes[attn::Heads]), 0));
-  for (auto [axis, size, old, stride] :
+  for (const auto &[axis, size, old, stride] :
        llvm::enumerate(sizes, fromStrides, toStrides))
     host.require(
         b.bitOr(isHarmless, b.bitOr(b.atMost(size, 1), b.equal(old, stride))),

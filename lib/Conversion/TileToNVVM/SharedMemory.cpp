@@ -344,7 +344,7 @@ struct LowerAcquire : OpConversionPattern<AcquireOp> {
     NVVMBuilder b(op, rewriter);
     SmallVector<Value> barriers, phases, slots;
     Value count;
-    for (auto [index, ring, counter] :
+    for (const auto &[index, ring, counter] :
          llvm::enumerate(op.getRings(), adaptor.getRings())) {
       RingPosition next =
           index && advanceTogether(op.getRings()[index - 1], ring)
