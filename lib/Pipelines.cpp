@@ -30,8 +30,10 @@ void fp8attn::buildProgramPipeline(OpPassManager &pm,
   pm.addPass(createCSEPass());
   if (options.splitKeys)
     pm.addPass(attn::createAttnSplitKeysPass());
-  pm.addPass(createAttnToTilePass(
-      {.target = options.target, .promote = options.promote}));
+  pm.addPass(
+      createAttnToTilePass({.target = options.target,
+                            .promote = options.promote,
+                            .overlapQuantizer = options.overlapQuantizer}));
   pm.addPass(createCSEPass());
   if (const Target *target = Target::find(options.target);
       target && target->hasTensorMemory)

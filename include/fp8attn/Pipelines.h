@@ -19,6 +19,11 @@ struct AttnToNVVMOptions : mlir::PassPipelineOptions<AttnToNVVMOptions> {
       *this, "promote",
       llvm::cl::desc("Add each key tile's product into true f32"),
       llvm::cl::init(true)};
+  Option<bool> overlapQuantizer{
+      *this, "overlap-quantizer",
+      llvm::cl::desc(
+          "Run the quantizer beside attention rather than before it"),
+      llvm::cl::init(false)};
   Option<bool> splitKeys{
       *this, "split-keys",
       llvm::cl::desc("Let several blocks share the keys of a paged sequence"),

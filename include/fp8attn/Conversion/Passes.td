@@ -23,6 +23,8 @@ def AttnToTilePass : Pass<"attn-to-tile", "::mlir::ModuleOp"> {
     Option<"promote", "promote", "bool", "true",
            "Add each key tile's product into true f32. Without this, Hopper's "
            "13-bit accumulator shrinks long sums">,
+    Option<"overlapQuantizer", "overlap-quantizer", "bool", "false",
+           "On sm_90a, run the quantizer beside attention rather than before it">,
   ];
   let dependentDialects = [
     "::fp8attn::tile::TileDialect", "::mlir::arith::ArithDialect",

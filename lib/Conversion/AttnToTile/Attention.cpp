@@ -109,34 +109,56 @@ Value fp8attn::allocateCounter(Host &host, bool clears) {
   return counter;
 }
 
-/// The counter for `WorkOrder`, if lengths or a mask make the cost of query
-/// tiles jump. Key lengths alone do not: they hold for whole sections.
-static Value getCounter(Host &host, attn::FusedOp op) {
-  if (!op.isRagged() && !op.getQueryLengths() && !op.getMask())
-    return nullptr;
-  // A mask has launches of its own, which clear it for nothing.
-  return allocateCounter(host, /*clears=*/!op.getMask());
+/// The counter for `WorkOrder`, if blocks start at different times, or if
+/// lengths or a mask make the cost of query tiles jump. Key lengths alone do
+/// not: they hold for whole sections.
+static Value getCounter(Host &host, attn::FusedOp op, bool isFed) {
+  // A feed and a mask have launches of their own, which clear it for nothing.
+  if (isFed || op.getMask())
+    return allocateCounter(host, /*clears=*/false);
+  if (op.isRagged() || op.getQueryLengths())
+    return allocateCounter(host, /*clears=*/true);
+  return nullptr;
 }
 
-Attention::Attention(Host &host, attn::FusedOp op, int64_t rows)
+Attention::Attention(Host &host, attn::FusedOp op, int64_t rows,
+                     ArrayRef<Job> feedJobs)
     : host(host), op(op), rows(rows),
       queries(host, op.getQuery(), op.getQueryLengths(), op.getQueryOffsets()),
       keys(host, op.getKey(), op.getKeyLengths(), op.getKeyOffsets()),
-      counter(getCounter(host, op)),
+      counter(getCounter(host, op, !feedJobs.empty())),
       order(host, queries, host.getSizes(op.getQuery())[attn::Batch],
-            host.getSizes(op.getQuery())[attn::Heads], rows, counter) {
+            host.getSizes(op.getQuery())[attn::Heads], rows, counter,
+            /*headByHead=*/!feedJobs.empty()) {
   TileBuilder &b = host.builder();
   Values sizes = host.getSizes(op.getQuery());
   groupSize = Divisor(host, getGroupSize(host, op));
   if (op.getMask())
     mask.emplace(host, op.getLoc(), op.getMask(),
                  host.getSizes(op.getKey())[attn::Sequence], rows, counter);
+  if (!feedJobs.empty())
+    feed.emplace(host, feedJobs, op, counter);
   // A fallback overwrites only some of its fast op's rows.
   Attribute flags = getGuard(op) ? getGuard(op) : getRaisedFlags(op);
   if (op.getMaxLogit())
     rowMaxima = host.getScratch(
         b.getArrayAttr(flags ? flags : DistinctAttr::create(b.getUnitAttr())),
         ValueRange(sizes).drop_back());
+}
+
+void Attention::launch(int64_t threads, Host::KernelPart body,
+                       Host::KernelPart setup) const {
+  if (feed)
+    host.launchUnordered("attention", op.getLoc(), getNumBlocks(), threads,
+                         [&](TileBuilder &b) {
+                           tile::AdmitNextOp::create(b);
+                           setup(b);
+                           feed->awaitStart(b);
+                           body(b);
+                         });
+  else
+    host.launch("attention", op.getLoc(), getNumBlocks(), threads, body, setup);
+  finish();
 }
 
 void Attention::finish() const {
@@ -171,7 +193,11 @@ TileOrigin Work::getAllKeys(TileBuilder &b) const {
 
 void Attention::forEachWork(TileBuilder &b,
                             function_ref<void(const Work &)> body) const {
-  order.forEach(b, [&](const WorkItem &item) {
+  auto awaitFeed = [&](const WorkItem &item) {
+    if (feed)
+      feed->await(b, item.batch, groupSize.divide(b, item.head).first);
+  };
+  auto run = [&](const WorkItem &item) {
     auto [batch, head, tile, number] = item;
     TileOrigin origin = queries.locate(b, batch, head, tile, rows, number);
     buildGuarded(b, host, op, origin.sequence, [&] {
@@ -191,7 +217,11 @@ void Attention::forEachWork(TileBuilder &b,
                       RankedTensorType::get({1, 1}, b.getF32Type()));
       body(work);
     });
-  });
+  };
+  order.forEach(b, run, awaitFeed);
+  // The next launch waits only for this one.
+  if (feed)
+    tile::AwaitPreviousOp::create(b);
 }
 
 //===----------------------------------------------------------------------===//

@@ -4,6 +4,7 @@
 #define FP8ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_H
 
 #include "DenseMask.h"
+#include "Feed.h"
 #include "Scales.h"
 #include "ScoreFunction.h"
 #include "WorkOrder.h"
@@ -81,8 +82,13 @@ public:
   /// Checks the operands, and records the sizes of the results.
   static void inferSizes(Host &host, attn::FusedOp op);
 
-  /// A block takes `rows` queries at a time.
-  Attention(Host &host, attn::FusedOp op, int64_t rows);
+  /// A block takes `rows` queries at a time. See `Feed` for the jobs.
+  Attention(Host &host, attn::FusedOp op, int64_t rows,
+            llvm::ArrayRef<Job> feedJobs = {});
+
+  /// Launches the kernel, and what must follow it. See `Host::launch`.
+  void launch(int64_t threads, Host::KernelPart body,
+              Host::KernelPart setup) const;
 
   Value getNumBlocks() const { return order.getNumBlocks(); }
   void forEachWork(TileBuilder &b,
@@ -150,6 +156,7 @@ private:
   Value counter;
   WorkOrder order;
   std::optional<DenseMask> mask;
+  std::optional<Feed> feed;
   /// The largest logit of each row, if the op returns that of each head.
   Value rowMaxima;
 };

@@ -286,6 +286,8 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
     for (attn::ComputeScaleOp op : body.getOps<attn::ComputeScaleOp>())
       separateAmax(rewriter, op);
     Stages stages(body, *chip);
+    if (overlapQuantizer && !chip->hasTensorMemory)
+      stages.findFeeds();
 
     rewriter.setInsertionPointToStart(module.getBody());
     module->setAttr(gpu::GPUDialect::getContainerModuleAttrName(),
@@ -343,11 +345,12 @@ struct AttnToTilePass : fp8attn::impl::AttnToTilePassBase<AttnToTilePass> {
     for (const Stage &stage : stages) {
       if (!stage.jobs.empty())
         launchQuantizeKernel(host, stage.jobs);
-      for (const auto &[op, quantizer] : stage.attentions)
+      for (const auto &[op, jobs] : stage.attentions)
         if (chip->hasTensorMemory)
           launchBlackwellForward(host, op);
         else
-          launchHopperForward(host, op, quantizer, {target, promote});
+          launchHopperForward(host, op, jobs,
+                              {.target = target, .promote = promote});
       launchOthers(host, *chip, stage.others);
     }
     host.finish();

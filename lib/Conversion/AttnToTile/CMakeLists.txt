@@ -12,6 +12,7 @@ add_fp8attn_library(FP8AttnAttnToTile
   DecodeOperands.cpp
   DecodePlan.cpp
   DenseMask.cpp
+  Feed.cpp
   ForwardLoader.cpp
   Gradient.cpp
   GradientOperands.cpp

@@ -27,12 +27,14 @@ constexpr int64_t kSumRows = HopperPlan::kSumRows;
 namespace {
 class HopperForward {
 public:
-  HopperForward(Host &host, attn::FusedOp op, const Job &quantizer,
+  HopperForward(Host &host, attn::FusedOp op, const AttentionJobs &jobs,
                 const AttnToTilePassOptions &options)
-      : host(host), op(op), quantizer(quantizer), promotes(options.promote),
+      : host(host), op(op), quantizer(jobs.quantizer),
+        promotes(options.promote),
         querySource(quantizer.empty() ? op.getQuery()
                                       : quantizer.front()->getOperand(0)),
-        plan(op, querySource, promotes), attention(host, op, plan.getRows()),
+        plan(op, querySource, promotes),
+        attention(host, op, plan.getRows(), jobs.feed),
         scoresType(getAccumulator(kPackedKeys)) {}
 
   void launch();
@@ -107,9 +109,8 @@ void HopperForward::launch() {
         plan.loaderRegisters, [&] { buildLoader(b); }, plan.groups,
         plan.groupRegisters, [&](Value group) { buildGroup(b, group); });
   };
-  host.launch("attention", op.getLoc(), attention.getNumBlocks(),
-              (1 + plan.groups) * tile::kGroupSize, buildRoles, declareRings);
-  attention.finish();
+  attention.launch((1 + plan.groups) * tile::kGroupSize, buildRoles,
+                   declareRings);
 }
 
 //===----------------------------------------------------------------------===//
@@ -443,7 +444,7 @@ void HopperForward::buildGroup(TileBuilder &b, Value group) {
 }
 
 void fp8attn::launchHopperForward(Host &host, attn::FusedOp op,
-                                  const Job &quantizer,
+                                  const AttentionJobs &jobs,
                                   const AttnToTilePassOptions &options) {
-  HopperForward(host, op, quantizer, options).launch();
+  HopperForward(host, op, jobs, options).launch();
 }

@@ -3,7 +3,7 @@
 #ifndef FP8ATTN_LIB_CONVERSION_ATTNTOTILE_HOPPERFORWARD_H
 #define FP8ATTN_LIB_CONVERSION_ATTNTOTILE_HOPPERFORWARD_H
 
-#include "QuantizeKernel.h"
+#include "Stages.h"
 
 #include "fp8attn/Conversion/Passes.h"
 #include "fp8attn/Dialect/Attn/IR/Attn.h"
@@ -11,7 +11,8 @@
 namespace fp8attn {
 
 /// V must be packed, and the rows of Q and K aligned for TMA.
-void launchHopperForward(Host &host, attn::FusedOp op, const Job &quantizer,
+void launchHopperForward(Host &host, attn::FusedOp op,
+                         const AttentionJobs &jobs,
                          const AttnToTilePassOptions &options);
 
 } // namespace fp8attn

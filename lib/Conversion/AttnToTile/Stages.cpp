@@ -3,6 +3,7 @@
 #include "Stages.h"
 
 #include "Decode.h"
+#include "Feed.h"
 #include "GradientOperands.h"
 #include "HopperPlan.h"
 #include "Rebase.h"
@@ -117,7 +118,7 @@ Stages::Stages(Block &body, const Target &target) {
     if (auto fused = dyn_cast<attn::FusedOp>(op);
         fused && !fused.getPageTable())
       placeKernel(fused, quantizers[fused])
-          .attentions.emplace_back(fused, quantizers[fused]);
+          .attentions.push_back({fused, {quantizers[fused]}});
     else if (isa<attn::AppendOp, attn::FusedGradOp, attn::FusedOp,
                  attn::MergeOp>(op))
       placeKernel(&op, quantizers.lookup(&op)).others.push_back(&op);
@@ -128,6 +129,14 @@ Stages::Stages(Block &body, const Target &target) {
     else if (!folded.contains(&op))
       placeTileOp(&op);
   }
+}
+
+void Stages::findFeeds() {
+  for (auto [before, stage] : llvm::zip(stages, llvm::drop_begin(stages)))
+    if (before.attentions.empty() && stage.jobs.empty() &&
+        !stage.attentions.empty() &&
+        Feed::canRun(before.jobs, stage.attentions.front().first))
+      stage.attentions.front().second.feed = std::exchange(before.jobs, {});
 }
 
 /// The first stage that can read `operand` from memory.

@@ -10,11 +10,18 @@
 
 namespace fp8attn {
 
+/// The jobs that an attention does not wait for.
+struct AttentionJobs {
+  /// The quantizer of Q that it runs itself.
+  Job quantizer;
+  /// The jobs that run beside it; see `Feed`.
+  llvm::SmallVector<Job> feed;
+};
+
 /// Work that depends on earlier stages only.
 struct Stage {
   llvm::SmallVector<Job> jobs;
-  /// Each with the quantizer of Q that it runs itself.
-  llvm::SmallVector<std::pair<attn::FusedOp, Job>> attentions;
+  llvm::SmallVector<std::pair<attn::FusedOp, AttentionJobs>> attentions;
   /// Merges, appends, paged attentions and gradients.
   llvm::SmallVector<mlir::Operation *> others;
 };
@@ -24,6 +31,9 @@ struct Stage {
 class Stages {
 public:
   Stages(mlir::Block &body, const Target &target);
+
+  /// Makes the launch just before an attention its feed, where that can be.
+  void findFeeds();
 
   auto begin() const { return stages.begin(); }
   auto end() const { return stages.end(); }
@@ -41,7 +51,7 @@ private:
   unsigned storeInputs(mlir::Operation *op, const Job &quantizer);
   Stage &placeKernel(mlir::Operation *op, const Job &quantizer);
 
-  llvm::SmallVector<Stage> stages;
+  std::vector<Stage> stages;
   llvm::DenseMap<mlir::Operation *, unsigned> stageOf;
   llvm::DenseMap<mlir::Attribute, unsigned> flagsSettled;
   llvm::DenseSet<mlir::Value> stored;

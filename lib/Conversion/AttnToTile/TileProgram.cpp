@@ -207,6 +207,13 @@ Value TileProgram::getKeySamples(Value tensor) {
   return loadKeySamples(b, origin, tile, getChannelRuns(host, tensor));
 }
 
+Value TileProgram::computeMean(attn::KeyMeanOp op) {
+  Value mean = buildKeyMean(b, origin, getKeySamples(op.getInput()));
+  if (Value buffer = host.getBuffer(op))
+    storeKeyMean(b, origin, mean, buffer);
+  return mean;
+}
+
 Value TileProgram::getAmax(Value tensor, attn::BlocksAttr blocks) {
   auto center = tensor.getDefiningOp<attn::CenterOp>();
   if (center && !host.getBuffer(tensor) && countPieces(blocks, tile)[0] == 1 &&
@@ -286,13 +293,10 @@ void TileProgram::run(Operation *op) {
       .Case([&](attn::ComputeScaleOp op) {
         setScales(result, blocks, getScale(op));
       })
-      .Case([&](attn::KeyMeanOp) {
+      .Case([&](attn::KeyMeanOp op) {
         // The tile's own loads overlap the reduction of the samples.
         getData(input);
-        Value mean = buildKeyMean(b, origin, getKeySamples(input));
-        values[result] = mean;
-        if (Value buffer = host.getBuffer(result))
-          storeKeyMean(b, origin, mean, buffer);
+        values[result] = computeMean(op);
       })
       .Case([&](attn::PackOp) {
         Value data = getData(input);
@@ -305,4 +309,18 @@ void TileProgram::run(Operation *op) {
       });
   if (isSummary(op))
     keepPacked(input);
+}
+
+void TileProgram::runUnlessStored(attn::KeyMeanOp op, Value isStored) {
+  b.setLoc(op.getLoc());
+  getData(op.getInput());
+  values[op] =
+      b.buildIf(
+           isStored,
+           [&] {
+             return Values{loadKeyMean(b, origin, tile, host.getBuffer(op))};
+           },
+           [&] { return Values{computeMean(op)}; })
+          .front();
+  keepPacked(op.getInput());
 }

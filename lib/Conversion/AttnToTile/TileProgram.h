@@ -62,6 +62,8 @@ public:
   /// Supplies a tile that is loaded already. Tokens not in use become zeros.
   void bind(mlir::Value tensor, mlir::Value value);
   void run(mlir::Operation *op);
+  /// Where `isStored` holds, an earlier launch has run `op`.
+  void runUnlessStored(attn::KeyMeanOp op, mlir::Value isStored);
 
   mlir::Value getData(mlir::Value tensor);
   mlir::Value getScales(mlir::Value tensor, attn::BlocksAttr blocks);
@@ -71,6 +73,7 @@ public:
 
 private:
   mlir::Value getMean(mlir::Value tensor);
+  mlir::Value computeMean(attn::KeyMeanOp op);
   mlir::Value getKeySamples(mlir::Value tensor);
   mlir::Value getAmax(mlir::Value tensor, attn::BlocksAttr blocks);
   mlir::Value getScale(attn::ComputeScaleOp op);

@@ -8,6 +8,7 @@
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/LLVMCommon/Pattern.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
@@ -90,6 +91,27 @@ static LogicalResult lowerTileOps(gpu::GPUModuleOp module,
   return applyFullConversion(module, target, std::move(patterns));
 }
 
+namespace {
+/// The NVPTX back end drops `llvm.prefetch`.
+struct LowerPrefetch : ConvertOpToLLVMPattern<memref::PrefetchOp> {
+  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
+
+  LogicalResult
+  matchAndRewrite(memref::PrefetchOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    Value pointer =
+        getStridedElementPtr(rewriter, op.getLoc(), op.getMemRefType(),
+                             adaptor.getMemref(), adaptor.getIndices());
+    rewriter.replaceOpWithNewOp<NVVM::PrefetchOp>(
+        op,
+        rewriter.getAttr<NVVM::PrefetchCacheLevelAttr>(
+            NVVM::PrefetchCacheLevel::L2),
+        /*evictPriority=*/nullptr, pointer, /*predicate=*/nullptr);
+    return success();
+  }
+};
+} // namespace
+
 static LogicalResult lowerUpstreamOps(gpu::GPUModuleOp module,
                                       const LLVMTypeConverter &converter) {
   RewritePatternSet patterns(module.getContext());
@@ -99,6 +121,7 @@ static LogicalResult lowerUpstreamOps(gpu::GPUModuleOp module,
   cf::populateControlFlowToLLVMConversionPatterns(converter, patterns);
   populateMathToLLVMConversionPatterns(converter, patterns);
   populateFinalizeMemRefToLLVMConversionPatterns(converter, patterns);
+  patterns.add<LowerPrefetch>(converter, /*benefit=*/2);
   ub::populateUBToLLVMConversionPatterns(converter, patterns);
   populateVectorToLLVMConversionPatterns(converter, patterns);
   // These include calls into libdevice, which the patterns above must beat.
