@@ -1,6 +1,7 @@
 """Layouts. The compiler sees every tensor as [batch, heads, length, head size] with strides."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 
@@ -46,12 +47,17 @@ def round_up(size: int, multiple: int) -> int:
     return ceil_div(size, multiple) * multiple
 
 
+def at_least_one(size: int) -> int:
+    """Without a guard, if the size is symbolic."""
+    return cast(int, torch.sym_max(size, 1))
+
+
 def dense_strides(shape: Sequence[int], row_multiple: int = 1) -> list[int]:
     """Row-major strides, with each row padded to a multiple of `row_multiple` elements."""
     strides, stride = [], 1
     for index, size in enumerate(reversed(shape)):
         strides.append(stride)
-        stride = stride * round_up(torch.sym_max(size, 1), 1 if index else row_multiple)
+        stride = stride * round_up(at_least_one(size), 1 if index else row_multiple)
     return strides[::-1]
 
 

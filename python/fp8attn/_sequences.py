@@ -12,6 +12,7 @@ from fp8attn._layout import ceil_div
 LENGTHS = {"q": "query_lengths", "k": "key_lengths", "v": "key_lengths"}
 OFFSETS = {"q": "cu_seqlens_q", "k": "cu_seqlens_k", "v": "cu_seqlens_k"}
 TENSOR_NAMES = (LENGTHS["q"], LENGTHS["k"], OFFSETS["q"], OFFSETS["k"])
+from fp8attn._layout import at_least_one
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def bounds_argument(function: Function, layout: str, lengths: str, offsets: str)
     if bounds.offsets:
         if layout != "thd":
             raise ArgumentError(f"{offsets} needs layout 'thd', but layout is {layout!r}")
-        entries = torch.sym_max(function.tensors[offsets].numel(), 1)
+        entries = at_least_one(function.tensors[offsets].numel())
         check_shape(offsets, bounds.offsets.shape, [entries], "sequences + 1")
     return bounds
 
