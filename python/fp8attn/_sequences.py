@@ -6,13 +6,12 @@ import torch
 
 from fp8attn._errors import ArgumentError
 from fp8attn._function import Function, Value, check_shape
-from fp8attn._layout import ceil_div
+from fp8attn._layout import at_least_one, ceil_div
 
 #: The arguments that describe each operand's sequences.
 LENGTHS = {"q": "query_lengths", "k": "key_lengths", "v": "key_lengths"}
 OFFSETS = {"q": "cu_seqlens_q", "k": "cu_seqlens_k", "v": "cu_seqlens_k"}
 TENSOR_NAMES = (LENGTHS["q"], LENGTHS["k"], OFFSETS["q"], OFFSETS["k"])
-from fp8attn._layout import at_least_one
 
 
 @dataclass(frozen=True)
