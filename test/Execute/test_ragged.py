@@ -121,6 +121,15 @@ def test_a_sequence_does_not_depend_on_its_neighbours():
     harness.assert_same_bits(run(qkv, lengths, lengths)[0][:, :, 70:170], out[:, :, 70:170])
 
 
+def test_nor_on_their_fp8_values():
+    lengths = [70, 100, 45]
+    qkv = [with_data(x, thd(x.data)) for x in operands(tensors(sum(lengths)))]
+    out, _ = run(qkv, lengths, lengths)
+    for x in qkv:
+        x.data[170:] = torch.nan
+    harness.assert_same_bits(run(qkv, lengths, lengths)[0][:, :, 70:170], out[:, :, 70:170])
+
+
 def test_tokens_in_no_sequence_give_zeros():
     qkv = [thd(x) for x in tensors(200)]
     out, lse = run(qkv, [30, 20], [30, 20], out=torch.full_like(qkv[0], torch.nan), recipe="tensor")

@@ -211,9 +211,14 @@ Probabilities HopperForward::encode(TileBuilder &b, const Rows &rows,
                                     const KeyTile &tile, Value scores,
                                     Softmax &softmax, Value isFirst,
                                     Value *pendingWeight) {
+  // Past a dense tensor's end TMA gives zeros; past a length there may be
+  // anything.
+  Value inUse;
+  if (op.getBounds(Role::Query))
+    inUse = rows.work.queries.getRowsInUse(b, scoresType);
   return softmax.encode(
       b, attention.getLogits(b, rows.work, tile, scores, rows.terms), isFirst,
-      op.getExponential(), pendingWeight);
+      op.getExponential(), pendingWeight, inUse);
 }
 
 /// With V's keys in packed order, the codes are already in WGMMA's layout.

@@ -261,7 +261,7 @@ Value Softmax::raiseReference(TileBuilder &b, Value top) {
 
 Probabilities Softmax::encode(TileBuilder &b, Logits logits, Value isFirst,
                               attn::Exponential exponential,
-                              Value *pendingWeight) {
+                              Value *pendingWeight, Value inUse) {
   RowMaxima maxima(b, logits);
   Value top = maxima.top;
   if (maximum)
@@ -292,9 +292,10 @@ Probabilities Softmax::encode(TileBuilder &b, Logits logits, Value isFirst,
     Value hasSpike = maxima.hasSpike(b);
     Value isTame = b.bitAnd(maxima.fitsDirectCodes(b, finiteScore),
                             b.less(top, b.add(reference, kReferenceSlack)));
-    results =
-        b.buildIf(tile::AnyOp::create(b, b.bitOr(hasSpike, b.negate(isTame))),
-                  general, direct);
+    Value isHard = b.bitOr(hasSpike, b.negate(isTame));
+    if (inUse)
+      isHard = b.bitAnd(isHard, inUse);
+    results = b.buildIf(tile::AnyOp::create(b, isHard), general, direct);
   }
   if (pendingWeight)
     *pendingWeight = results[0];

@@ -71,9 +71,11 @@ struct Softmax {
 
   /// Starts a key tile. This may move the reference, which rescales the totals
   /// and `pendingWeight`, the weight of a tile that has yet to be added.
+  /// A warp encodes all its rows alike; only those `inUse` have a say in how.
   Probabilities encode(TileBuilder &b, Logits logits, mlir::Value isFirst,
                        attn::Exponential exponential,
-                       mlir::Value *pendingWeight = nullptr);
+                       mlir::Value *pendingWeight = nullptr,
+                       mlir::Value inUse = nullptr);
 
   /// Moves the reference up to `top`, if that is higher. Returns the factor by
   /// which this shrinks the sum and the totals.
