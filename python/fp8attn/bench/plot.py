@@ -19,7 +19,7 @@ STYLES = {
     "fa3-bf16": ("FlashAttention-3, BF16", "#555555"),
 }
 GRID_PANELS = {
-    "FP8 in": ("kernel", "cudnn", "fa3"),
+    "The kernel alone": ("kernel", "cudnn", "fa3"),
     "BF16 in, quantizers included": ("bf16-in", "quant+peer", "sdpa"),
 }
 
