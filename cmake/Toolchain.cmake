@@ -39,6 +39,8 @@ endblock()
 add_compile_options(-Wall -Wextra -Wno-unused-parameter
   -Wno-missing-field-initializers -fno-exceptions
   -ffunction-sections -fdata-sections)
+# It takes MLIR's handles for the owners of what they return.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-dangling-reference>)
 
 # Each binary has a private C++ runtime, so it runs where there is no GCC 16.
 add_link_options($<$<LINK_LANGUAGE:CXX>:-static-libstdc++> -static-libgcc
