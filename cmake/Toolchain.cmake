@@ -39,12 +39,15 @@ endblock()
 add_compile_options(-Wall -Wextra -Wno-unused-parameter
   -Wno-missing-field-initializers -fno-exceptions
   -ffunction-sections -fdata-sections)
-# It takes MLIR's handles for the owners of what they return.
-add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-dangling-reference>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # It takes MLIR's handles for owners and braced lists for unordered, and lacks clang's loop hints.
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference;-Wno-sequence-point;-Wno-unknown-pragmas>")
+endif()
 
 # Each binary has a private C++ runtime, so it runs where there is no GCC 16.
 add_link_options($<$<LINK_LANGUAGE:CXX>:-static-libstdc++> -static-libgcc
-  LINKER:--exclude-libs=libstdc++.a,--gc-sections,--as-needed)
+  LINKER:--exclude-libs=libstdc++.a,--gc-sections,--as-needed,--enable-new-dtags)
 
 check_linker_flag(CXX -fuse-ld=lld FP8ATTN_HAS_LLD)
 if(FP8ATTN_HAS_LLD AND NOT DEFINED CMAKE_LINKER_TYPE)

@@ -19,6 +19,7 @@ static double roundToIntegral(double x, Rounding rounding) {
   case Rounding::Up:
     return std::ceil(x);
   }
+  llvm_unreachable("unknown rounding");
 }
 
 namespace {

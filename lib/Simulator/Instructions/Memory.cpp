@@ -149,6 +149,7 @@ static uint64_t applyAtomic(Atomic operation, Type type, uint64_t old,
   case Atomic::Cas:
     return old == b ? c : old;
   }
+  llvm_unreachable("unknown atomic operation");
 }
 
 /// `atom`, and `red` if it does not return the old value.
