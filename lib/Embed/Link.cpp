@@ -101,7 +101,7 @@ void CallBuilder::describe(unsigned tensor, Value memref) {
   store(Address,
         arith::AddIOp::create(
             b, base, arith::MulIOp::create(b, layout.getOffset(), bytes)));
-  for (auto [axis, size, stride] :
+  for (const auto &[axis, size, stride] :
        llvm::enumerate(layout.getSizes(), layout.getStrides())) {
     store(Sizes + axis, size);
     store(Strides + axis, stride);

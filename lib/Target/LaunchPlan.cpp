@@ -459,7 +459,8 @@ LogicalResult Exporter::visit(memref::CastOp op) {
   if (ShapedType::isStatic(offset))
     build.requireRange(view.offset, offset, offset,
                        "the offset of a view of " + view.name);
-  for (auto [axis, size, stride] : llvm::enumerate(type.getShape(), strides)) {
+  for (const auto &[axis, size, stride] :
+       llvm::enumerate(type.getShape(), strides)) {
     if (ShapedType::isStatic(size))
       requireSize(view, axis, build.literal(size));
     if (ShapedType::isStatic(stride))
@@ -480,7 +481,7 @@ LogicalResult Exporter::visit(memref::SubViewOp op) {
   const View &source = views.at(op.getSource());
   View view = {source.name, source.base, source.offset};
   llvm::SmallBitVector dropped = op.getDroppedDims();
-  for (auto [axis, stride, start, size, step] :
+  for (const auto &[axis, stride, start, size, step] :
        llvm::enumerate(source.strides, op.getMixedOffsets(), op.getMixedSizes(),
                        op.getMixedStrides())) {
     view.offset = build.add(view.offset, build.mul(get(start), stride));

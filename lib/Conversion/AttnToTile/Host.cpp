@@ -268,7 +268,8 @@ void Host::require(Value condition, const Twine &message, ValueRange values) {
 void Host::requireSizes(Value tensor, StringRef role, ValueRange expected) {
   if (!tensor)
     return;
-  for (auto [axis, size, wanted] : llvm::enumerate(getSizes(tensor), expected))
+  for (const auto &[axis, size, wanted] :
+       llvm::enumerate(getSizes(tensor), expected))
     require(b.equal(size, wanted),
             "axis " + Twine(axis) + " of " + role +
                 " has {0} elements, but the other operands need {1}",

@@ -93,7 +93,7 @@ static LogicalResult lowerTileOps(gpu::GPUModuleOp module,
 
 namespace {
 /// The NVPTX back end drops `llvm.prefetch`.
-struct LowerPrefetch : ConvertOpToLLVMPattern<memref::PrefetchOp> {
+struct LowerMemRefPrefetch : ConvertOpToLLVMPattern<memref::PrefetchOp> {
   using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
 
   LogicalResult
@@ -121,7 +121,7 @@ static LogicalResult lowerUpstreamOps(gpu::GPUModuleOp module,
   cf::populateControlFlowToLLVMConversionPatterns(converter, patterns);
   populateMathToLLVMConversionPatterns(converter, patterns);
   populateFinalizeMemRefToLLVMConversionPatterns(converter, patterns);
-  patterns.add<LowerPrefetch>(converter, /*benefit=*/2);
+  patterns.add<LowerMemRefPrefetch>(converter, /*benefit=*/2);
   ub::populateUBToLLVMConversionPatterns(converter, patterns);
   populateVectorToLLVMConversionPatterns(converter, patterns);
   // These include calls into libdevice, which the patterns above must beat.

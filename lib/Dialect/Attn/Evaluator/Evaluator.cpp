@@ -190,7 +190,7 @@ FailureOr<HostTensor> Evaluator::visit(tensor::ExtractSliceOp op) {
   Shape offsets = getIntegers(op.getMixedOffsets());
   Shape sizes = getIntegers(op.getMixedSizes());
   Shape steps = getIntegers(op.getMixedStrides());
-  for (auto [axis, bound, offset, size, step] :
+  for (const auto &[axis, bound, offset, size, step] :
        llvm::enumerate(input.shape, offsets, sizes, steps)) {
     auto [low, high] = std::minmax({offset, offset + (size - 1) * step});
     if (size < 0 || (size > 0 && (low < 0 || high >= bound)))

@@ -135,7 +135,7 @@ static LogicalResult verifyBroadcast(Operation *op, const Twine &name,
                                      Value tensor, const Sizes &sizes) {
   int64_t scores[] = {sizes.batch, sizes.heads, sizes.queries, sizes.keys};
   ArrayRef<int64_t> shape = cast<ShapedType>(tensor.getType()).getShape();
-  for (auto [axis, size, full] : llvm::enumerate(shape, scores))
+  for (const auto &[axis, size, full] : llvm::enumerate(shape, scores))
     if (size != 1 && failed(verifyCompatibleDims({size, full})))
       return op->emitOpError() << name << " has shape " << formatShape(shape)
                                << ", but axis " << axis << " must be 1 or "

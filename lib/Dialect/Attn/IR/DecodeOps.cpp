@@ -128,7 +128,8 @@ LogicalResult MergeOp::verify() {
     return failure();
   if (getParts())
     shape[Batch] = ShapedType::kDynamic;
-  for (auto [index, output, lse] : llvm::enumerate(getOutputs(), getLses()))
+  for (const auto &[index, output, lse] :
+       llvm::enumerate(getOutputs(), getLses()))
     if (failed(verifyLike("output #" + Twine(index), output)) ||
         failed(verifyLike("lse #" + Twine(index), lse)))
       return failure();

@@ -48,7 +48,7 @@ LogicalResult LayoutAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                           "10 thread bits, got "
                        << rows.size() << " and " << columns.size();
   int64_t takenRows = 0, takenColumns = 0;
-  for (auto [bit, row, column] : llvm::enumerate(rows, columns)) {
+  for (const auto &[bit, row, column] : llvm::enumerate(rows, columns)) {
     if (row < 0 || column < 0 ||
         llvm::popcount<uint64_t>(row) + llvm::popcount<uint64_t>(column) > 1 ||
         (row & takenRows) || (column & takenColumns))

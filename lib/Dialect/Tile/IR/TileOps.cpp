@@ -487,7 +487,7 @@ LogicalResult ScatterOp::verify() {
 /// Checks that `reduced` has one element for each block of `tile`.
 static LogicalResult verifyBlocks(Operation *op, RankedTensorType tile,
                                   RankedTensorType reduced) {
-  for (auto [axis, size, count] :
+  for (const auto &[axis, size, count] :
        llvm::enumerate(tile.getShape(), reduced.getShape()))
     if (size % count || (count > 1 && !llvm::isPowerOf2_64(size / count)))
       return op->emitOpError()
