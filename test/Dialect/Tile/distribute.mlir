@@ -84,8 +84,7 @@ gpu.module @kernels {
   //         CHECK: tile.scratch
   //         CHECK: memref.store
   //         CHECK: gpu.barrier
-  //         CHECK: memref.load
-  // CHECK-COUNT-2: gpu.shuffle xor
+  // CHECK-COUNT-3: memref.load
   //     CHECK-NOT: gpu.barrier
   gpu.func @reduce_across_warps() kernel {
     %x = arith.constant dense<1.0> : !f32

@@ -225,8 +225,11 @@ struct DistributeReduce : OpConversionPattern<ReduceOp> {
         warpMask |= 1 << (bit - kLaneBits);
         continue;
       }
-      for (Value &value : values)
-        value = combineWithLane(b, op, value, 1 << bit);
+      for (Value &value : values) {
+        auto other = gpu::ShuffleOp::create(b, value, 1 << bit, kWarpSize,
+                                            gpu::ShuffleMode::XOR);
+        value = combine(b, op, value, other.getShuffleResult());
+      }
     }
     if (warpMask)
       reduceWarps(b, op, warpMask, values);
@@ -238,13 +241,6 @@ struct DistributeReduce : OpConversionPattern<ReduceOp> {
     if (!lhs || !rhs)
       return lhs ? lhs : rhs;
     return vector::makeArithReduction(b, b.getLoc(), op.getKind(), lhs, rhs);
-  }
-
-  static Value combineWithLane(ThreadBuilder &b, ReduceOp op, Value value,
-                               unsigned laneXor) {
-    auto other = gpu::ShuffleOp::create(b, value, laneXor, kWarpSize,
-                                        gpu::ShuffleMode::XOR);
-    return combine(b, op, value, other.getShuffleResult());
   }
 
   /// Two chains for each block cover the arithmetic's latency, and so does one
@@ -320,16 +316,6 @@ struct DistributeReduce : OpConversionPattern<ReduceOp> {
       memref::StoreOp::create(b, value, getCell(index, 0), zero);
     buildTeamBarrier(b, team);
     for (auto [index, value] : llvm::enumerate(values)) {
-      // If a warp has one result, its lanes can each read one partner's.
-      if (1 << op.getReducedThreadBits().size() == team) {
-        Value partner = arith::AndIOp::create(b, lane, b.constant(warpMask));
-        Value row = arith::XOrIOp::create(b, warp, partner);
-        value = memref::LoadOp::create(
-            b, b.getRun(scratch, b.add(row, index * warps), lane, 1), zero);
-        for (unsigned step = 1; step <= warpMask; step *= 2)
-          value = combineWithLane(b, op, value, step);
-        continue;
-      }
       SmallVector<Value> parts = {value};
       for (unsigned partner = 1; partner <= warpMask; ++partner)
         if (!(partner & ~warpMask))
