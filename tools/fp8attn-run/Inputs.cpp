@@ -24,6 +24,13 @@ static bool isOffsetsOf(Operation *op, Value value) {
                        attention.getKeyOffsets() == value);
 }
 
+static bool isPageTableOf(Operation *op, Value value) {
+  auto append = dyn_cast<attn::AppendOp>(op);
+  auto fused = dyn_cast<attn::FusedOp>(op);
+  return (append && append.getPageTable() == value) ||
+         (fused && fused.getPageTable() == value);
+}
+
 /// Follows `value` through views and quantizers.
 static std::optional<int> findSequenceAxis(Value value) {
   for (Operation *user : value.getUsers()) {
@@ -54,6 +61,8 @@ Usage Usage::get(const Fp8attnTensorInfo &info, Value argument) {
   StringRef type = info.elementType;
   if (type == "i8")
     return {Mask};
+  if (isUsedAs(isPageTableOf))
+    return {Pages};
   if (type.starts_with("i"))
     return {isUsedAs(isOffsetsOf) ? Offsets : Lengths};
   unsigned rank = info.rank;
@@ -91,6 +100,10 @@ Array tools::generate(ArrayRef<int64_t> shape, ElementType type,
     case Usage::Lengths:
       // Sorted, so that they are valid offsets too.
       value = std::ceil(tokens * (1 + (i + uniform(random)) / (last + 1)) / 2);
+      break;
+    case Usage::Pages:
+      // Sequences that shared a page would race to append to it.
+      value = i;
       break;
     case Usage::Offsets:
       value = i == 0 ? 0

@@ -12,7 +12,7 @@ namespace fp8attn::tools {
 
 /// What an argument is to the function.
 struct Usage {
-  enum Kind { Data, Scale, Lengths, Offsets, Mask };
+  enum Kind { Data, Scale, Lengths, Offsets, Pages, Mask };
 
   /// From how the attn ops use `argument`. Without it, as for an artifact, from
   /// the type alone, with axes [batch, heads, sequence, channels].
