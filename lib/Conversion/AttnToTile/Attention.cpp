@@ -158,10 +158,6 @@ void Attention::launch(int64_t threads, Host::KernelPart body,
                          });
   else
     host.launch("attention", op.getLoc(), getNumBlocks(), threads, body, setup);
-  finish();
-}
-
-void Attention::finish() const {
   if (rowMaxima)
     launchHeadReduction(host, op.getLoc(), "max_logit",
                         vector::CombiningKind::MAXIMUMF, rowMaxima,

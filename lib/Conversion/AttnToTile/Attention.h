@@ -137,9 +137,6 @@ public:
   void storeOutput(TileBuilder &b, const Work &work, Value total, Value factor,
                    Value channel) const;
 
-  /// Launches what must follow the attention kernel.
-  void finish() const;
-
 private:
   ScaleBuffer getScales(attn::Role role) const;
 

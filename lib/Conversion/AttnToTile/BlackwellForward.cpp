@@ -175,9 +175,8 @@ void BlackwellForward::launch() {
     buildCorrection(b);
     buildSoftmax(b, enter());
   };
-  host.launch("attention", op.getLoc(), attention.getNumBlocks(),
-              (2 + plan.tiles) * tile::kGroupSize, buildRoles, declareRings);
-  attention.finish();
+  attention.launch((2 + plan.tiles) * tile::kGroupSize, buildRoles,
+                   declareRings);
 }
 
 //===----------------------------------------------------------------------===//
